@@ -1,0 +1,28 @@
+"""ACER, PPO-Penalty, the TRPO family and a deep genetic algorithm for Stable-Baselines3."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_FAMILIES = {
+    "ACER": "acer",
+    "ACKTR": "trpo",
+    "DeepGA": "deep_ga",
+    "NPG": "trpo",
+    "PPOPenalty": "ppo_penalty",
+    "TRPO": "trpo",
+    "VineTRPO": "trpo",
+}
+__all__ = ["ACER", "ACKTR", "NPG", "TRPO", "DeepGA", "PPOPenalty", "VineTRPO"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import a family on first use, so that ``sb3-extra --help`` does not wait for torch."""
+    if name not in _FAMILIES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_FAMILIES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])
