@@ -1,0 +1,113 @@
+"""What identifies a run, and the JSON record that it leaves."""
+
+import json
+import math
+import os
+import re
+from dataclasses import dataclass, field
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sb3_extra.zoo._catalog import CLASS_NAMES, shipped_config
+
+Record = dict[str, Any]
+
+
+class BenchmarkError(Exception):
+    """A failure that its message explains."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """
+    One training run.
+
+    :param label: Names a variant; empty for the shipped config.
+    :param overrides: Values given to ``--hyperparams``, as typed.
+    """
+
+    algo: str
+    env: str
+    seed: int
+    label: str = ""
+    overrides: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, record: Record) -> "Run":
+        return cls(record["algo"], record["env"], record["seed"], record["label"], record["overrides"])
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.algo, self.label, self.env, f"seed {self.seed}"]))
+
+    def path(self, results: Path) -> Path:
+        name = "_".join(filter(None, [self.env.replace("/", "-"), self.label, f"seed{self.seed}"]))
+        return results / self.algo / f"{name}.json"
+
+    def config(self, file: Path | None = None) -> dict[str, Any]:
+        """Return the entry that RL Zoo picks from ``file`` (by default the shipped one), with the overrides applied."""
+        file = file or config_file(self.algo)
+        entries = yaml.safe_load(file.read_bytes())
+        fallback = "atari" if re.search("^ALE/|NoFrameskip-", self.env) else "default"
+        entry = entries.get(self.env, entries.get(fallback))
+        if entry is None:
+            raise BenchmarkError(f"{file.name} has no entry for {self.env}")
+        return _plain({**entry, **self.overrides})
+
+
+def config_file(algo: str) -> Path:
+    """Return the hyperparameter file that we ship for ``algo``, or that RL Zoo ships for one of its own."""
+    if algo in CLASS_NAMES:
+        file = shipped_config(algo)
+    else:
+        file = Path(str(distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{algo}.yml")))
+    if not file.is_file():
+        raise BenchmarkError(f"there are no hyperparameters for an algorithm named {algo!r}")
+    return file
+
+
+def _plain(value: Any) -> Any:
+    """Give each number one spelling, so that writing 1e6 for 1000000 does not outdate a record."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in sorted(value.items())}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, bool) or value is None:
+        return value
+    try:
+        number = float(value)
+    except ValueError:
+        return value
+    if not math.isfinite(number):
+        return str(value)
+    return int(number) if number.is_integer() else number
+
+
+def is_current(record: Record) -> bool:
+    """Tell whether repeating the record's run today would use the config that it used."""
+    return record["config"] == Run.of(record).config()
+
+
+def read(path: Path) -> Record:
+    try:
+        record = json.loads(path.read_bytes())
+        Run.of(record)
+    except (ValueError, KeyError, TypeError) as error:
+        raise BenchmarkError(f"{path} is not a run's record ({error!r}); delete it to repeat the run") from error
+    return record
+
+
+def read_all(results: Path) -> list[Record]:
+    return [read(path) for path in sorted(results.glob("*/*.json"))]
+
+
+def write(record: Record, results: Path) -> None:
+    """Write a record whole or not at all, one field a line."""
+    path = Run.of(record).path(results)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lines = [f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in record.items()]
+    partial = path.with_suffix(f".{os.getpid()}.tmp")
+    partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    partial.replace(path)

@@ -1,0 +1,80 @@
+"""Measure how well the algorithms learn with the shipped configs, and write the results into the docs."""
+
+import argparse
+import itertools
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
+
+from benchmarks._learning.records import BenchmarkError, Run  # noqa: E402
+from benchmarks._learning.runner import ONE_THREAD, run_all  # noqa: E402
+
+
+def positive(text: str) -> int:
+    number = float(text)
+    if not (number >= 1 and number.is_integer()):
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above zero")
+    return int(number)
+
+
+def label(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.=+-]*", text):
+        raise argparse.ArgumentTypeError("a label is part of a file name: use letters, digits and _ . = + -")
+    return text
+
+
+def override(text: str) -> tuple[str, str]:
+    key, _, value = text.partition(":")
+    if not (key and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not key:value")
+    return key, value
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", help="train and score every run of a matrix that has no current record")
+    run.add_argument("--algos", nargs="+", required=True, help="RL Zoo names, ours or Zoo's own")
+    run.add_argument("--envs", nargs="+", required=True)
+    run.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="default: 0 1 2")
+    run.add_argument("--jobs", type=positive, default=1, help="runs at a time, one thread each (default: 1)")
+    run.add_argument("--eval-episodes", type=positive, default=50, help="default: 50")
+    run.add_argument("--label", type=label, help="name of a variant; needed with the next two options")
+    run.add_argument("--hyperparams", nargs="+", action="extend", type=override, default=[], metavar="KEY:VALUE")
+    run.add_argument("--n-timesteps", type=positive)
+    run.add_argument("--results", type=Path, default=ROOT / "benchmarks" / "results", help="folder of the records")
+    return parser
+
+
+def run_matrix(args: argparse.Namespace) -> None:
+    overrides = dict(args.hyperparams)
+    if args.n_timesteps:
+        overrides["n_timesteps"] = str(args.n_timesteps)
+    if overrides and not args.label:
+        raise BenchmarkError("--hyperparams and --n-timesteps make a variant: name it with --label")
+    if min(args.seeds) < 0:
+        raise BenchmarkError("--seeds must not be negative: RL Zoo would pick a random seed")
+    cells = dict.fromkeys(itertools.product(args.algos, args.envs, args.seeds))
+    runs = [Run(*cell, args.label or "", overrides) for cell in cells]
+    if failures := run_all(runs, args.results, args.jobs, args.eval_episodes):
+        raise BenchmarkError(f"{failures} of {len(runs)} runs failed")
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = make_parser().parse_args(argv)
+    try:
+        run_matrix(args)
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    os.environ.update(ONE_THREAD)
+    # As an exception, so that the training processes end too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    main()

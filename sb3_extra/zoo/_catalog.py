@@ -1,0 +1,20 @@
+"""The algorithms' names in RL Zoo, and where their hyperparameters are."""
+
+from pathlib import Path
+
+CLASS_NAMES = {
+    "acer": "ACER",
+    "acktr": "ACKTR",
+    "deep_ga": "DeepGA",
+    "npg": "NPG",
+    "ppo_penalty": "PPOPenalty",
+    "trpo_extra": "TRPO",
+    "trpo_vine": "VineTRPO",
+}
+
+
+def shipped_config(algo: str) -> Path:
+    """Return an algorithm's hyperparameter file: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    folder = package / "hyperparams"
+    return (folder if folder.is_dir() else package.parent / "hyperparams") / f"{algo}.yml"
