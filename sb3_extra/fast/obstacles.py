@@ -1,0 +1,101 @@
+"""What keeps a network or an optimiser off the fast path. Each function returns the reason in words, or None."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from torch import nn
+from torch.nn.modules import module as torch_module
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+from sb3_extra.fast.mlp import ACTIVATIONS
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_METHODS = frozenset(
+    {
+        "forward",
+        "forward_actor",
+        "forward_critic",
+        "extract_features",
+        "evaluate_actions",
+        "get_distribution",
+        "predict_values",
+        "_get_action_dist_from_latent",
+        "_compiled_call_impl",
+    }
+)
+
+
+def input_obstacle(space: spaces.Space, extractors: Iterable[nn.Module]) -> str | None:
+    """None if ``features`` gives what SB3's preprocessing and ``extractors`` would."""
+    for extractor in extractors:
+        if type(extractor) is not FlattenExtractor:
+            return f"the features extractor is {type(extractor).__name__}"
+    if not isinstance(space, spaces.Box | spaces.MultiBinary | spaces.Discrete):
+        return f"the observations are {type(space).__name__}"
+    return "the observations are images" if is_image_space(space) else None
+
+
+def features(space: spaces.Space, observations: np.ndarray) -> np.ndarray:
+    """Return a batch of observations as an MLP's float32 input."""
+    rows = observations.reshape(len(observations), -1)
+    if isinstance(space, spaces.Discrete):
+        rows = rows == np.arange(space.n)
+    return rows.astype(np.float32, copy=False)
+
+
+def mlp_obstacle(modules: Sequence[nn.Module]) -> str | None:
+    """None if ``Mlp(modules)`` computes what calling the modules in turn would."""
+    for index, module in enumerate(modules):
+        if type(module) not in (ACTIVATIONS if index % 2 else (nn.Linear,)):
+            return f"the network has a {type(module).__name__} layer"
+        if isinstance(module, nn.Linear) and module.bias is None:
+            return "a layer has no bias"
+    if len(modules) % 2 == 0:
+        return "the network ends in an activation"
+    return None
+
+
+def module_obstacle(root: nn.Module, expected: Sequence[th.Tensor]) -> str | None:
+    """None if nothing intercepts calls to ``root``, and ``expected`` are just its parameters, all trainable."""
+    if any(getattr(torch_module, f"_global{kind}") for kind in _HOOKS):
+        return "a global module hook is registered"
+    held = set()
+    for module in root.modules():
+        attributes = vars(module)
+        if any(map(attributes.get, _HOOKS)):
+            return f"a {type(module).__name__} has a hook"
+        if not _METHODS.isdisjoint(attributes):
+            return f"a method of a {type(module).__name__} was replaced"
+        held.update(map(id, module._parameters.values()))
+    if len(held) != len(expected) or held != set(map(id, expected)):
+        return "the policy has shared or extra parameters"
+    for parameter in expected:
+        if not parameter.is_cpu:
+            return f"the device is {parameter.device}"
+        if parameter.dtype is not th.float32:
+            return f"the parameters are {parameter.dtype}"
+        if not parameter.requires_grad:
+            return "some parameters are frozen"
+        if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
+            return "a parameter has a hook"
+    return None
+
+
+def optimizer_obstacle(optimizer: th.optim.Optimizer, parameters: Sequence[th.Tensor]) -> str | None:
+    """None if ``FlatAdam`` takes the steps that ``optimizer`` would on ``parameters``."""
+    if type(optimizer) is not th.optim.Adam:
+        return f"the optimiser is {type(optimizer).__name__}"
+    group, *others = optimizer.param_groups
+    if others or set(map(id, group["params"])) != set(map(id, parameters)):
+        return "the optimiser has its own parameter groups"
+    for option in ("weight_decay", "amsgrad", "maximize", "capturable", "differentiable"):
+        if group[option]:
+            return f"the optimiser uses {option}"
+    hooks = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
+    if any(hooks) or _global_optimizer_pre_hooks or _global_optimizer_post_hooks or "step" in vars(optimizer):
+        return "the optimiser's step is hooked or wrapped"
+    return None
