@@ -1,0 +1,219 @@
+"""The base of every algorithm: checked arguments, private randomness, and safe versioned files."""
+
+import copy
+import inspect
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from threadpoolctl import ThreadpoolController
+
+from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, integer, refuse_unknown
+from sb3_extra.common.files import FORMAT_KEY, MODEL_FORMAT_VERSION, PathOrFile, read_model_header, reader, safe_writer
+from sb3_extra.common.policies import OffsetPolicy, State
+from sb3_extra.common.spaces import ALL_ACTION_SPACES, Observations, SpaceAdapter, check_spaces
+
+SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
+
+_thread_pools = cache(ThreadpoolController)
+
+
+def torch_thread_limit() -> AbstractContextManager[Any]:
+    """Hold NumPy's BLAS to torch's thread count, so that ``torch.set_num_threads`` governs both paths."""
+    return _thread_pools().limit(limits=th.get_num_threads(), user_api="blas")
+
+
+class ExtraAlgorithm(BaseAlgorithm):
+    """
+    ``BaseAlgorithm`` with the behaviour that all of this package's algorithms promise.
+
+    A subclass names itself, extends ``argument_rules``, passes its env through ``_checked_env``, ends its constructor
+    with ``_finish_init`` and starts ``_setup_model`` with ``_check_arguments``, since ``load`` reaches only that.
+    """
+
+    #: Written into saved files. A user's subclass inherits it, so the two open each other's files.
+    algorithm_name: ClassVar[str]
+    argument_rules: ClassVar[dict[str, Rule]] = {
+        "learning_rate": NON_NEGATIVE.or_schedule(),
+        "fast_path": FLAG,
+        "policy_kwargs": MAPPING,
+        "seed": integer(0, 2**32 - 1).or_none(),
+        "stats_window_size": integer(1),
+    }
+    _action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = ALL_ACTION_SPACES
+
+    fast_path: bool
+    _rng: np.random.Generator
+    _path_report: str | None = None
+    _env_needs_seed = False
+
+    @property
+    def stats_window_size(self) -> int:
+        return self._stats_window_size
+
+    @stats_window_size.setter
+    def stats_window_size(self, size: int) -> None:
+        self._stats_window_size = size
+
+    @classmethod
+    def _checked_env(cls, env: GymEnv | str | None, verbose: int) -> Any:
+        """Make the env if it is a name, and refuse unsupported spaces before SB3's assertions do."""
+        if env is not None:
+            env = maybe_make_env(env, verbose)
+            check_spaces(cls.algorithm_name, env.observation_space, env.action_space, cls._action_spaces)
+        return env
+
+    def _finish_init(self, setup_model: bool) -> None:
+        if setup_model and self.env is not None:
+            self._setup_model()
+        else:
+            self._check_arguments()
+
+    def _check_arguments(self) -> None:
+        """Check each argument against its rule. Extend this for conditions on several arguments."""
+        # ``load`` writes its keywords straight into the instance's dict, past the property.
+        self._stats_window_size = vars(self).pop("stats_window_size", self._stats_window_size)
+        for name, rule in self.argument_rules.items():
+            setattr(self, name, rule.check(name, getattr(self, name)))
+        if isinstance(self.policy_class, str):
+            self.policy_class = self._get_policy_from_name(self.policy_class)
+
+    def _scheduled(self, name: str) -> float:
+        """Return the current value of an argument that may be a schedule."""
+        return self.argument_rules[name].at(name, getattr(self, name), self._current_progress_remaining)
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # The last rollout overshoots the budget, which would make a linear learning rate negative.
+        self._current_progress_remaining = min(max(1.0 - num_timesteps / max(total_timesteps, 1), 0.0), 1.0)
+
+    def _report_path(self, obstacle: str | None) -> None:
+        """With ``verbose``, say which path is in use whenever that changes. ``obstacle`` rules the fast one out."""
+        report = "Using the fast path: a plain MLP on the CPU" if obstacle is None else f"Using torch: {obstacle}"
+        if self.verbose >= 1 and report != self._path_report:
+            print(report)
+        self._path_report = report
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the model's own generator, the env and, as SB3 does, the global generators."""
+        if "_rng_state" in vars(self):
+            self._resume_random_stream()
+            return
+        super().set_random_seed(seed)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+            self._env_needs_seed = False
+        elif not hasattr(self, "_rng"):
+            # Drawn from the global generator, so that SB3's ``set_random_seed`` still makes a script repeatable.
+            self._rng = np.random.default_rng(np.random.randint(2**31, size=4))
+
+    def _resume_random_stream(self) -> None:
+        """Go on from the saved generator. A new ``seed`` given to ``load`` branches off from it."""
+        saved = vars(self).pop("_rng_state")
+        self._rng = np.random.default_rng()
+        self._rng.bit_generator.state = saved["generator"]
+        if self.seed is not None and self.seed != saved["seed"]:
+            self._rng = np.random.default_rng([self.seed, *self._rng.integers(2**32, size=4)])
+        self._env_needs_seed = self.seed is not None
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if self.env is None:
+            raise ValueError(f"this {self.algorithm_name} has no env to learn from; pass one to load() or set_env()")
+        total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
+        if self._env_needs_seed:
+            # Not ``self.seed``: that would replay the first run's episodes.
+            self.env.seed(int(self._rng.integers(2**31)))
+            self._env_needs_seed = False
+        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+
+    def predict(
+        self,
+        observation: Observations,
+        state: State = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, State]:
+        """Return the policy's action for an observation, as SB3 does, honouring a space's ``start``."""
+        if isinstance(self.policy, OffsetPolicy):
+            return self.policy.predict(observation, state, episode_start, deterministic)
+        adapter = SpaceAdapter(self.observation_space, self.action_space)
+        actions, state = self.policy.predict(adapter.observations(observation), state, episode_start, deterministic)
+        return adapter.offset(actions), state
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_rng", "_path_report", "_env_needs_seed", "lr_schedule"]
+
+    def save(
+        self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """
+        Save the model. If that fails or is interrupted, an earlier file at ``path`` stays intact.
+
+        :param path: A path or an open binary file.
+        :param exclude: Attributes to leave out, beyond the usual ones.
+        :param include: Attributes to save that are usually left out.
+        """
+        aliases = {policy_class: alias for alias, policy_class in self.policy_aliases.items()}
+        stamped = copy.copy(self)
+        vars(stamped).update(
+            {
+                FORMAT_KEY: {"algorithm": self.algorithm_name, "version": MODEL_FORMAT_VERSION},
+                "_rng_state": {"generator": self._rng.bit_generator.state, "seed": self.seed},
+                # By alias where there is one: a pickled class breaks when it moves.
+                "policy_class": aliases.get(self.policy_class, self.policy_class),
+            }
+        )
+        with safe_writer(path, "zip") as file:
+            super(ExtraAlgorithm, stamped).save(file, exclude, include)
+
+    @classmethod
+    def load(
+        cls: type[SelfAlgorithm],
+        path: PathOrFile,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> SelfAlgorithm:
+        """
+        Load a model with all that it had learned. The global random generators are left alone.
+
+        :param path: A path or an open binary file. It holds pickles, so it must be one that you trust.
+        :param env: The env to go on learning in, with any number of copies. Not needed for ``predict``.
+        :param device: The device to run on.
+        :param custom_objects: Values to use in place of saved attributes, which are then not unpickled.
+        :param print_system_info: Whether to print the saving and the current system's versions.
+        :param force_reset: Whether to reset ``env`` before learning. Another number of envs is always reset.
+        :param kwargs: Arguments to change, checked as the constructor's are.
+        """
+        with reader(path, "zip") as file:
+            header = read_model_header(file, cls.algorithm_name)
+            refuse_unknown(kwargs, {*cls._argument_names(), *header}, cls.algorithm_name)
+            # Building the networks draws initial weights, which must not disturb a run that is going on.
+            with th.random.fork_rng(devices=[]):
+                model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        vars(model).pop(FORMAT_KEY)
+        if model.n_envs != header.get("n_envs"):
+            model._last_obs = None
+        return model
+
+    @classmethod
+    def _argument_names(cls) -> set[str]:
+        parameters = inspect.signature(cls.__init__).parameters.values()
+        named = {each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+        return named - {"self", "policy", "_init_setup_model"}

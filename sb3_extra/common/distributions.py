@@ -1,0 +1,288 @@
+"""
+Action distributions as immutable arrays, with the derivatives that the algorithms need.
+
+A batch of distributions is described by one ``(batch, size)`` array of parameters: logits, or means followed by log
+standard deviations. Every derivative is with respect to that array, and every quantity is summed over action
+dimensions.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+SelfDistribution = TypeVar("SelfDistribution", bound="Distribution")
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+# As in SB3's TanhBijector, so that log-probabilities agree with SB3's.
+_TANH_EPSILON = 1e-6
+_TANH_LIMIT = 1.0 - float(np.finfo(np.float32).eps)
+
+
+@cache
+def _ones(size: int) -> np.ndarray:
+    return np.ones(size, dtype=np.float32)
+
+
+def row_sums(array: np.ndarray) -> np.ndarray:
+    """``array.sum(axis=1)``, several times faster on short rows."""
+    return array.dot(_ones(array.shape[1]))
+
+
+class Distribution(ABC):
+    """A batch of action distributions. Actions are ``(batch, action dimensions)`` arrays, counted from zero."""
+
+    def __getitem__(self: SelfDistribution, rows: slice | np.ndarray) -> SelfDistribution:
+        part = object.__new__(type(self))
+        part.__dict__ = {name: array[rows] for name, array in vars(self).items()}
+        return part
+
+    @abstractmethod
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        """log π(a)."""
+
+    @abstractmethod
+    def score(self, actions: np.ndarray) -> np.ndarray:
+        """The gradient of log π(a)."""
+
+    @abstractmethod
+    def entropy(self, actions: np.ndarray) -> np.ndarray:
+        """The entropy. ``actions`` serve only where it has no closed form."""
+
+    @abstractmethod
+    def entropy_gradient(self, actions: np.ndarray) -> np.ndarray:
+        """The gradient of ``entropy``."""
+
+    @abstractmethod
+    def kl_from(self: SelfDistribution, old: SelfDistribution) -> np.ndarray:
+        """KL(old ‖ self)."""
+
+    @abstractmethod
+    def kl_gradient(self: SelfDistribution, old: SelfDistribution) -> np.ndarray:
+        """The gradient of KL(old ‖ self)."""
+
+    @abstractmethod
+    def fisher_product(self, tangent: np.ndarray) -> np.ndarray:
+        """Each row of ``tangent`` times that row's Fisher matrix, the Hessian of the KL at zero."""
+
+
+class Categorical(Distribution):
+    def __init__(self, logits: np.ndarray) -> None:
+        shifted = logits - logits.max(axis=1, keepdims=True)
+        weights = np.exp(shifted)
+        total = row_sums(weights)[:, None]
+        self.log_probs = shifted - np.log(total)
+        self.probs = weights / total
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        return self.log_probs[np.arange(len(actions)), actions[:, 0]]
+
+    def score(self, actions: np.ndarray) -> np.ndarray:
+        return (actions == np.arange(self.probs.shape[1])) - self.probs
+
+    def entropy(self, actions: np.ndarray) -> np.ndarray:
+        return -row_sums(self.probs * self.log_probs)
+
+    def entropy_gradient(self, actions: np.ndarray) -> np.ndarray:
+        return -self.probs * (self.log_probs + self.entropy(actions)[:, None])
+
+    def kl_from(self, old: "Categorical") -> np.ndarray:
+        # From log-probabilities, which stay finite where a probability has rounded to zero.
+        return row_sums(old.probs * (old.log_probs - self.log_probs))
+
+    def kl_gradient(self, old: "Categorical") -> np.ndarray:
+        return self.probs - old.probs
+
+    def fisher_product(self, tangent: np.ndarray) -> np.ndarray:
+        return self.probs * (tangent - row_sums(self.probs * tangent)[:, None])
+
+
+class MultiCategorical(Distribution):
+    def __init__(self, logits: np.ndarray, columns: list[slice]) -> None:
+        self._columns = columns
+        self._parts = [Categorical(logits[:, each]) for each in columns]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "MultiCategorical":
+        part = object.__new__(MultiCategorical)
+        part._columns, part._parts = self._columns, [each[rows] for each in self._parts]
+        return part
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        return np.sum([part.log_prob(actions[:, [index]]) for index, part in enumerate(self._parts)], axis=0)
+
+    def score(self, actions: np.ndarray) -> np.ndarray:
+        return np.hstack([part.score(actions[:, [index]]) for index, part in enumerate(self._parts)])
+
+    def entropy(self, actions: np.ndarray) -> np.ndarray:
+        return np.sum([part.entropy(actions) for part in self._parts], axis=0)
+
+    def entropy_gradient(self, actions: np.ndarray) -> np.ndarray:
+        return np.hstack([part.entropy_gradient(actions) for part in self._parts])
+
+    def kl_from(self, old: "MultiCategorical") -> np.ndarray:
+        return np.sum([part.kl_from(before) for part, before in zip(self._parts, old._parts, strict=True)], axis=0)
+
+    def kl_gradient(self, old: "MultiCategorical") -> np.ndarray:
+        return np.hstack([part.kl_gradient(before) for part, before in zip(self._parts, old._parts, strict=True)])
+
+    def fisher_product(self, tangent: np.ndarray) -> np.ndarray:
+        pairs = zip(self._parts, self._columns, strict=True)
+        return np.hstack([part.fisher_product(tangent[:, columns]) for part, columns in pairs])
+
+
+class Bernoulli(Distribution):
+    def __init__(self, logits: np.ndarray) -> None:
+        self.logits = logits
+        self.log_off = -np.logaddexp(0, logits)
+        self.probs = np.exp(-np.logaddexp(0, -logits))
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        return row_sums(self.log_off + self.logits * (actions > 0))
+
+    def score(self, actions: np.ndarray) -> np.ndarray:
+        return (actions > 0) - self.probs
+
+    def entropy(self, actions: np.ndarray) -> np.ndarray:
+        return -row_sums(self.log_off + self.probs * self.logits)
+
+    def entropy_gradient(self, actions: np.ndarray) -> np.ndarray:
+        return -self.fisher_product(self.logits)
+
+    def kl_from(self, old: "Bernoulli") -> np.ndarray:
+        return row_sums(old.log_off - self.log_off + old.probs * (old.logits - self.logits))
+
+    def kl_gradient(self, old: "Bernoulli") -> np.ndarray:
+        return self.probs - old.probs
+
+    def fisher_product(self, tangent: np.ndarray) -> np.ndarray:
+        return self.probs * np.exp(self.log_off) * tangent
+
+
+class Gaussian(Distribution):
+    def __init__(self, parameters: np.ndarray) -> None:
+        size = parameters.shape[1] // 2
+        self.mean = parameters[:, :size].copy()
+        self.log_std = parameters[:, size:].copy()
+        self.variance = np.exp(self.log_std + self.log_std)
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        error = actions - self.mean
+        return -self.mean.shape[1] * _HALF_LOG_2PI - row_sums(0.5 * error * error / self.variance + self.log_std)
+
+    def score(self, actions: np.ndarray) -> np.ndarray:
+        error = actions - self.mean
+        by_mean = error / self.variance
+        return np.concatenate((by_mean, by_mean * error - 1.0), axis=1)
+
+    def entropy(self, actions: np.ndarray) -> np.ndarray:
+        return row_sums(self.log_std) + self.mean.shape[1] * (0.5 + _HALF_LOG_2PI)
+
+    def entropy_gradient(self, actions: np.ndarray) -> np.ndarray:
+        return np.concatenate((np.zeros_like(self.mean), np.ones_like(self.mean)), axis=1)
+
+    def kl_from(self, old: "Gaussian") -> np.ndarray:
+        # Summed, not averaged: a mean would loosen a bound on it by the action count.
+        spread = (old.variance + (self.mean - old.mean) ** 2) / self.variance
+        return row_sums(self.log_std - old.log_std + 0.5 * (spread - 1.0))
+
+    def kl_gradient(self, old: "Gaussian") -> np.ndarray:
+        shift = self.mean - old.mean
+        by_mean = shift / self.variance
+        return np.concatenate((by_mean, 1.0 - old.variance / self.variance - by_mean * shift), axis=1)
+
+    def fisher_product(self, tangent: np.ndarray) -> np.ndarray:
+        size = self.mean.shape[1]
+        return np.concatenate((tangent[:, :size] / self.variance, 2.0 * tangent[:, size:]), axis=1)
+
+
+class SquashedGaussian(Gaussian):
+    """tanh of a Gaussian. The KL is the Gaussian's; the entropy is estimated as −log π(a), as in SB3."""
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        inside = np.clip(actions, -_TANH_LIMIT, _TANH_LIMIT)
+        return super().log_prob(np.arctanh(inside)) - row_sums(np.log(1.0 - inside**2 + _TANH_EPSILON))
+
+    def score(self, actions: np.ndarray) -> np.ndarray:
+        return super().score(np.arctanh(np.clip(actions, -_TANH_LIMIT, _TANH_LIMIT)))
+
+    def entropy(self, actions: np.ndarray) -> np.ndarray:
+        return -self.log_prob(actions)
+
+    def entropy_gradient(self, actions: np.ndarray) -> np.ndarray:
+        return -self.score(actions)
+
+
+class Family(ABC):
+    """
+    A kind of distribution. Sampling is a pure function of noise, so that the noise can be drawn once per rollout from
+    a private generator, or shared between rollouts.
+    """
+
+    #: The type that ``Distribution`` wants actions in.
+    action_dtype: type = np.int64
+
+    @abstractmethod
+    def __call__(self, parameters: np.ndarray) -> Distribution:
+        """The distributions that ``parameters`` describe."""
+
+    @abstractmethod
+    def noise(self, rng: np.random.Generator, *batch_shape: int) -> np.ndarray:
+        """Noise for ``sample``."""
+
+    @abstractmethod
+    def sample(self, parameters: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """One action per row, as a ``(batch, action dimensions)`` array."""
+
+
+class CategoricalFamily(Family):
+    """One categorical choice, or several independent ones."""
+
+    def __init__(self, sizes: list[int]) -> None:
+        self._columns = [slice(start, stop) for start, stop in pairwise([0, *np.cumsum(sizes).tolist()])]
+
+    def __call__(self, parameters: np.ndarray) -> Distribution:
+        return Categorical(parameters) if len(self._columns) == 1 else MultiCategorical(parameters, self._columns)
+
+    def noise(self, rng: np.random.Generator, *batch_shape: int) -> np.ndarray:
+        return rng.gumbel(size=(*batch_shape, self._columns[-1].stop)).astype(np.float32)
+
+    def sample(self, parameters: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        perturbed = parameters + noise  # the Gumbel-max trick
+        if len(self._columns) == 1:
+            return perturbed.argmax(axis=1)[:, None]
+        return np.stack([perturbed[:, columns].argmax(axis=1) for columns in self._columns], axis=1)
+
+
+@dataclass
+class BernoulliFamily(Family):
+    size: int
+
+    def __call__(self, parameters: np.ndarray) -> Distribution:
+        return Bernoulli(parameters)
+
+    def noise(self, rng: np.random.Generator, *batch_shape: int) -> np.ndarray:
+        return rng.logistic(size=(*batch_shape, self.size)).astype(np.float32)
+
+    def sample(self, parameters: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return (parameters + noise > 0).astype(np.int64)
+
+
+@dataclass
+class GaussianFamily(Family):
+    size: int
+    squashed: bool = False
+    action_dtype = np.float32
+
+    def __call__(self, parameters: np.ndarray) -> Distribution:
+        return SquashedGaussian(parameters) if self.squashed else Gaussian(parameters)
+
+    def noise(self, rng: np.random.Generator, *batch_shape: int) -> np.ndarray:
+        return rng.standard_normal((*batch_shape, self.size), dtype=np.float32)
+
+    def sample(self, parameters: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        actions = parameters[:, : self.size] + np.exp(parameters[:, self.size :]) * noise
+        return np.tanh(actions) if self.squashed else actions

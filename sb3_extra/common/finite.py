@@ -1,0 +1,85 @@
+"""Refusing NaN and infinite input before it reaches the weights."""
+
+import math
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecNormalize
+
+
+class NonFiniteInputError(ValueError):
+    """An env returned NaN or infinity."""
+
+
+def check_finite(field: str, values: Any, timestep: int, first_env: int = 0) -> None:
+    """
+    Raise if a batch holds NaN or infinity.
+
+    :param field: What the values are, for the message.
+    :param values: An array or a dict of arrays, with one row per env.
+    :param timestep: The timestep, for the message.
+    :param first_env: The index of the env of the first row.
+    """
+    if isinstance(values, dict):
+        for key, part in values.items():
+            check_finite(f"{field}[{key!r}]", part, timestep, first_env)
+        return
+    # This runs at every step, and one dot product is the cheapest test. It can overflow, so look again before raising.
+    if values.dtype.kind != "f" or math.isfinite(np.vdot(values, values)):
+        return
+    bad = np.argwhere(~np.isfinite(values))
+    if len(bad):
+        raise NonFiniteInputError(
+            f"env {first_env + bad[0][0]} returned {field} {values[tuple(bad[0])]} at timestep {timestep}; "
+            "the weights were not changed"
+        )
+
+
+class InputGuard:
+    """
+    Checks what a VecEnv returns.
+
+    Under ``VecNormalize`` one bad value spoils the statistics, and through them every env's row, while clipping can
+    hide an infinity. So the guard looks at the raw values first, and on an error puts back the statistics that it
+    found when it was made.
+    """
+
+    def __init__(self, normalizer: VecNormalize | None) -> None:
+        self._normalizer = normalizer
+        self._statistics: list[tuple[RunningMeanStd, dict[str, Any]]] = []
+        if normalizer is not None:
+            observed = vars(normalizer).get("obs_rms", {})
+            running = [normalizer.ret_rms, *(observed.values() if isinstance(observed, dict) else [observed])]
+            # An update replaces the arrays, so holding on to them is a snapshot.
+            self._statistics = [(each, dict(vars(each))) for each in running]
+
+    def check(
+        self,
+        timestep: int,
+        observations: Any,
+        rewards: np.ndarray | None = None,
+        infos: list[dict[str, Any]] | tuple[dict[str, Any], ...] = (),
+    ) -> None:
+        """Check the result of a ``step``, or of a ``reset``, which has only observations."""
+        try:
+            if self._normalizer is not None:
+                check_finite("observation", self._normalizer.old_obs, timestep)
+                if rewards is not None:
+                    check_finite("reward", self._normalizer.old_reward, timestep)
+            check_finite("observation", observations, timestep)
+            if rewards is not None:
+                check_finite("reward", rewards, timestep)
+            for index, info in enumerate(infos):
+                if (final := info.get("terminal_observation")) is not None:
+                    check_finite("final observation", _as_batch(final), timestep, index)
+        except NonFiniteInputError:
+            for running, state in self._statistics:
+                vars(running).update(state)
+            raise
+
+
+def _as_batch(observation: Any) -> Any:
+    if isinstance(observation, dict):
+        return {key: _as_batch(part) for key, part in observation.items()}
+    return np.asarray(observation)[None]

@@ -1,0 +1,216 @@
+"""The PPO-Penalty algorithm."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integer, real
+from sb3_extra.common.networks import Networks
+from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
+from sb3_extra.common.rollout import Batch, minibatches, standardize
+from sb3_extra.ppo_penalty._objective import (
+    MAX_BETA,
+    MIN_BETA,
+    adapt_beta,
+    policy_loss_gradient,
+    surrogate,
+    value_loss,
+)
+
+
+class PPOPenalty(ExtraOnPolicyAlgorithm):
+    """
+    Proximal Policy Optimization with a KL penalty (Schulman et al. 2017, arXiv 1707.06347, section 4).
+
+    The penalty's current weight is ``model.beta``.
+
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a policy class.
+    :param env: The env to learn from, or its id.
+    :param learning_rate: The optimiser's learning rate, or a schedule.
+    :param n_steps: Steps per env in each rollout.
+    :param batch_size: Transitions per minibatch.
+    :param n_epochs: Passes over each rollout.
+    :param gamma: The discount factor.
+    :param gae_lambda: The bias-variance trade-off of generalised advantage estimation.
+    :param target_kl: The mean KL(old‖new) per update, summed over action dimensions, that β steers to; or a schedule.
+    :param initial_beta: The penalty's weight at the start, and throughout if ``adaptive_beta`` is False.
+    :param adaptive_beta: Whether to halve or double β after each rollout, within [1e-4, 1e4].
+    :param clip_range: Also clip the probability ratio, as PPO-Clip does. A number, a schedule or None.
+    :param clip_range_vf: Clip the change of the values. A number, a schedule or None.
+    :param early_stop_kl: End an update once a minibatch's KL exceeds this. A number, a schedule or None.
+    :param normalize_advantage: Whether to standardise the advantages in each minibatch.
+    :param ent_coef: The weight of the entropy bonus.
+    :param vf_coef: The weight of the value loss.
+    :param max_grad_norm: The gradient is clipped to this norm.
+    :param use_sde: Whether to explore with gSDE.
+    :param sde_sample_freq: Steps between draws of gSDE's noise; -1 draws once per rollout.
+    :param rollout_buffer_class: A subclass of SB3's rollout buffer to use.
+    :param rollout_buffer_kwargs: Arguments for it.
+    :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
+    :param stats_window_size: Episodes over which the logged return is averaged.
+    :param tensorboard_log: The folder for TensorBoard logs.
+    :param policy_kwargs: Arguments for the policy.
+    :param verbose: 0 for silence, 1 for logs and the choice of path.
+    :param seed: The seed of the weights, the sampling and the env.
+    :param device: The device to run on.
+    """
+
+    algorithm_name = "PPOPenalty"
+    argument_rules: ClassVar[dict[str, Rule]] = {
+        **ExtraOnPolicyAlgorithm.argument_rules,
+        "batch_size": integer(1),
+        "n_epochs": integer(1),
+        "target_kl": POSITIVE.or_schedule(),
+        "initial_beta": NON_NEGATIVE,
+        "adaptive_beta": FLAG,
+        "clip_range": POSITIVE.or_schedule().or_none(),
+        "clip_range_vf": POSITIVE.or_schedule().or_none(),
+        "early_stop_kl": POSITIVE.or_schedule().or_none(),
+        "normalize_advantage": FLAG,
+    }
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 3e-4,
+        *,
+        n_steps: int = 2048,
+        batch_size: int = 64,
+        n_epochs: int = 10,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        target_kl: float | Schedule = 0.01,
+        initial_beta: float = 1.0,
+        adaptive_beta: bool = True,
+        clip_range: float | Schedule | None = None,
+        clip_range_vf: float | Schedule | None = None,
+        early_stop_kl: float | Schedule | None = None,
+        normalize_advantage: bool = True,
+        ent_coef: float = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        fast_path: bool = True,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            fast_path,
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            ent_coef=ent_coef,
+            vf_coef=vf_coef,
+            max_grad_norm=max_grad_norm,
+            use_sde=use_sde,
+            sde_sample_freq=sde_sample_freq,
+            rollout_buffer_class=rollout_buffer_class,
+            rollout_buffer_kwargs=rollout_buffer_kwargs,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+        )
+        self.batch_size = batch_size
+        self.n_epochs = n_epochs
+        self.target_kl = target_kl
+        self.initial_beta = initial_beta
+        self.adaptive_beta = adaptive_beta
+        self.clip_range = clip_range
+        self.clip_range_vf = clip_range_vf
+        self.early_stop_kl = early_stop_kl
+        self.normalize_advantage = normalize_advantage
+        self.beta = initial_beta
+        self._finish_init(_init_setup_model)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if self.adaptive_beta:
+            real(MIN_BETA, MAX_BETA, "[]").check("with adaptive_beta=True, initial_beta", self.initial_beta)
+        # A loaded model goes on with its adapted β. A fixed one is a setting, which ``load`` may change.
+        self.beta = NON_NEGATIVE.check("beta", self.beta) if self.adaptive_beta else self.initial_beta
+        if self.normalize_advantage:
+            integer(2).check("with normalize_advantage=True, batch_size", self.batch_size)
+            self._require_two_transitions()
+
+    @np.errstate(all="ignore")  # an overflow shows as a non-finite gradient, which is skipped and logged
+    def train(self) -> None:
+        """Update the policy on the rollout buffer, then adapt β."""
+        networks, batch = self._start_update()
+        optional = ("clip_range", "clip_range_vf", "early_stop_kl")
+        limits = {name: self._scheduled(name) for name in optional if getattr(self, name) is not None}
+
+        self._set_training_mode(True)
+        value_losses, skipped = self._optimize(networks, batch, **limits)
+        self._set_training_mode(False)
+
+        new = self._family(networks.actor(batch.observations))
+        kl = float(new.kl_from(batch.old).mean())
+        ratio = np.exp(new.log_prob(batch.actions) - batch.log_probs)
+        objective, _ = surrogate(ratio, self._advantages(batch), limits.get("clip_range"))
+        if "clip_range" in limits:
+            limits["clip_fraction"] = float(np.mean(np.abs(ratio - 1) > limits["clip_range"]))
+        target_kl = self._scheduled("target_kl")
+        if self.adaptive_beta:
+            self.beta = adapt_beta(self.beta, kl, target_kl)
+        self._record(
+            batch,
+            kl=kl,
+            target_kl=target_kl,
+            beta=self.beta,
+            policy_gradient_loss=-objective.mean(),
+            value_loss=float(np.mean(value_losses)),
+            entropy_loss=-new.entropy(batch.actions).mean(),
+            skipped_steps=skipped,
+            **limits,
+        )
+
+    def _advantages(self, batch: Batch) -> np.ndarray:
+        return standardize(batch.advantages) if self.normalize_advantage else batch.advantages
+
+    def _epochs(self, batch: Batch) -> Iterator[Batch]:
+        for _ in range(self.n_epochs):
+            self._n_updates += 1
+            yield from minibatches(batch, self.batch_size, self._rng)
+
+    def _optimize(
+        self,
+        networks: Networks,
+        batch: Batch,
+        clip_range: float | None = None,
+        clip_range_vf: float | None = None,
+        early_stop_kl: float | None = None,
+    ) -> tuple[list[float], int]:
+        """Run the epochs. Return each minibatch's value loss, and how many steps were skipped as not finite."""
+        value_losses, skipped = [], 0
+        for part in self._epochs(batch):
+            parameters, values = networks.forward(part.observations)
+            new = self._family(parameters)
+            loss, value_gradient = value_loss(values[:, 0], part.values, part.returns, clip_range_vf)
+            value_losses.append(loss)
+            if early_stop_kl is not None and new.kl_from(part.old).mean() > early_stop_kl:
+                break
+            ratio = np.exp(new.log_prob(part.actions) - part.log_probs)
+            _, slope = surrogate(ratio, self._advantages(part), clip_range)
+            gradient = policy_loss_gradient(new, part.old, part.actions, slope, self.beta, self.ent_coef)
+            skipped += not networks.descend(gradient, self.vf_coef * value_gradient[:, None], self.max_grad_norm)
+        return value_losses, skipped
