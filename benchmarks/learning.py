@@ -47,7 +47,12 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("--label", type=label, help="name of a variant; needed with the next two options")
     run.add_argument("--hyperparams", nargs="+", action="extend", type=override, default=[], metavar="KEY:VALUE")
     run.add_argument("--n-timesteps", type=positive)
-    run.add_argument("--results", type=Path, default=ROOT / "benchmarks" / "results", help="folder of the records")
+    run.set_defaults(action=run_matrix)
+    report = commands.add_parser("report", help="write the tables of docs/results.md and the plots under docs/img/")
+    report.add_argument("--docs", type=Path, default=ROOT / "docs", help="folder of results.md and img/")
+    report.set_defaults(action=write_docs)
+    for command in (run, report):
+        command.add_argument("--results", type=Path, default=ROOT / "benchmarks/results", help="folder of the records")
     return parser
 
 
@@ -65,10 +70,16 @@ def run_matrix(args: argparse.Namespace) -> None:
         raise BenchmarkError(f"{failures} of {len(runs)} runs failed")
 
 
+def write_docs(args: argparse.Namespace) -> None:
+    from benchmarks._learning.report import write_report  # Imports matplotlib, which `run` does not need.
+
+    write_report(args.results, args.docs)
+
+
 def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
     try:
-        run_matrix(args)
+        args.action(args)
     except BenchmarkError as error:
         sys.exit(f"error: {error}")
 

@@ -2,17 +2,106 @@
 
 import argparse
 import sys
+import traceback
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
 
+from sb3_extra import __version__
 from sb3_extra.zoo import register
+from sb3_extra.zoo._catalog import CLASS_NAMES
+from sb3_extra.zoo._errors import UsageError
+from sb3_extra.zoo._flags import peek
 
 __all__ = ["main"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="sb3-extra")
-    parser.add_argument("command", choices=["train", "enjoy"])
-    command = parser.parse_args(sys.argv[1:2]).command
+class _Command(NamedTuple):
+    summary: str
+    extra: str = "zoo"
+    # Our module with a function named after the command, where Zoo's script does not work as it is.
+    module: str | None = None
+
+
+_COMMANDS = {
+    "train": _Command("train an agent, resume one (-i) or tune hyperparameters (-optimize)"),
+    "enjoy": _Command("play a trained agent and print its score"),
+    "record_video": _Command("record a video of an agent", "video"),
+    "record_training": _Command("record one video of all the checkpoints of a run", "video", "_video"),
+    "plot_train": _Command("plot the returns of training episodes", "plots"),
+    "all_plots": _Command("plot and tabulate the evaluations of several algorithms", "plots"),
+    "plot_from_file": _Command("plot what all_plots saved", "plots"),
+    "benchmark": _Command("score every agent in a log folder", module="_benchmark"),
+    "push_to_hub": _Command("upload an agent to the Hugging Face Hub", "video", "_hub"),
+    "load_from_hub": _Command("download an agent from the Hugging Face Hub", module="_hub"),
+}
+_EXTRAS = {"zoo": ["rl_zoo3", "requests", "pandas"], "plots": ["matplotlib", "seaborn"], "video": ["moviepy"]}
+
+
+def main(argv: list[str] | None = None) -> None:
+    """
+    Run one of RL Zoo's commands with our algorithms registered.
+
+    :param argv: The command and its flags; by default those of the process.
+    """
+    args = _parser().parse_args(argv)
+    process_argv, sys.argv = sys.argv, [f"sb3-extra {args.command}", *args.flags]
+    try:
+        _run(args.command)
+    except Exception as error:
+        if args.traceback or not _explains_itself(error):
+            raise
+        sys.exit(f"sb3-extra: error: {error}")
+    finally:
+        sys.argv = process_argv
+
+
+def _parser() -> argparse.ArgumentParser:
+    commands = "\n".join(f"  {name:18}{command.summary}" for name, command in _COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="sb3-extra",
+        description=f"RL Zoo's commands, with these algorithms added:\n  {', '.join(CLASS_NAMES)}",
+        epilog=f"commands:\n{commands}\n\n'sb3-extra COMMAND --help' lists a command's flags.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.add_argument("--traceback", action="store_true", help="show where an error was raised")
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of the commands below")
+    parser.add_argument("flags", nargs=argparse.REMAINDER, help="RL Zoo's flags for the command").required = False
+    return parser
+
+
+def _run(name: str) -> None:
+    command = _COMMANDS[name]
+    _require(name, "zoo" if name == "push_to_hub" and peek("--no-render") else command.extra)
     register()
-    del sys.argv[1]
-    getattr(import_module(f"rl_zoo3.{command}"), command)()
+    if name in ("enjoy", "record_video", "record_training"):
+        _default_to_the_training_folder()
+    if command.module is None:
+        import_module("sb3_extra.zoo._scripts").run_script(name)
+    else:
+        getattr(import_module(f"sb3_extra.zoo.{command.module}"), name)()
+
+
+def _require(command: str, extra: str) -> None:
+    if missing := [module for module in dict.fromkeys(_EXTRAS["zoo"] + _EXTRAS[extra]) if find_spec(module) is None]:
+        raise UsageError(f'{command} needs {", ".join(missing)}. Install with: pip install "sb3_extra[{extra}]"')
+
+
+def _default_to_the_training_folder() -> None:
+    """Zoo trains into logs/ but plays from its collection of trained agents, which has none of ours."""
+    algo = peek("--algo")
+    if algo in CLASS_NAMES and not Path("rl-trained-agents", algo).is_dir():
+        sys.argv[1:1] = ["--folder", "logs"]  # The user's own --folder comes later, and wins.
+
+
+def _explains_itself(error: Exception) -> bool:
+    """Tell a refusal by Zoo or by us from a crash, in the user's env for example, whose traceback is needed."""
+    if isinstance(error, UsageError | FileNotFoundError | PermissionError | NotADirectoryError):
+        return True
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    package = (frame.f_globals.get("__package__") or "").partition(".")[0]
+    is_refusal = isinstance(error, ValueError | AssertionError | ImportError) and bool(str(error))
+    return is_refusal and package in ("sb3_extra", "rl_zoo3", "huggingface_sb3")

@@ -1,0 +1,75 @@
+"""Gather the records of a setting's seeds."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from .records import Record, is_current
+from .targets import MUJOCO_TASKS, OURS, PEERS, SMALL_TASKS, TARGETS, Target
+
+
+@dataclass
+class Cell:
+    """
+    One algorithm on one env, with the shipped config or a variant of it.
+
+    :param records: Those whose config is current, by seed.
+    :param n_outdated: How many more there are, from an earlier config.
+    """
+
+    algo: str
+    env: str
+    label: str = ""
+    overrides: str = ""
+    records: list[Record] = field(default_factory=list)
+    n_outdated: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.label or (self.algo if self.algo in OURS else f"{self.algo} (RL Zoo)")
+
+    @property
+    def target(self) -> Target | None:
+        return None if self.label else TARGETS.get((self.algo, self.env))
+
+    def mean(self, key: str = "mean") -> float:
+        return fmean(record[key] for record in self.records)
+
+    def verdict(self) -> str:
+        if self.target is None or not self.records:
+            return ""
+        if any(record["config"]["n_timesteps"] > self.target.max_steps for record in self.records):
+            return "over budget"
+        verdict = "met" if self.mean() >= self.target.score else "missed"
+        if len(self.records) < self.target.n_seeds:
+            return f"{verdict} on {len(self.records)} of {self.target.n_seeds} seeds run"
+        return verdict
+
+
+def gather(records: list[Record]) -> list[Cell]:
+    """Return, in reading order, every cell that has a record or should have one."""
+    groups: dict[tuple[str, str, str, str], list[Record]] = defaultdict(list)
+    for algo, env in [*TARGETS, *((peer, env) for peer in PEERS for env in SMALL_TASKS)]:
+        groups[algo, env, "", ""] = []
+    for record in sorted(records, key=lambda record: record["seed"]):
+        overrides = " ".join(f"{key}:{value}" for key, value in sorted(record["overrides"].items()))
+        groups[record["algo"], record["env"], record["label"], overrides].append(record)
+    cells = []
+    for key, group in groups.items():
+        current = [record for record in group if is_current(record)]
+        cells.append(Cell(*key, current, len(group) - len(current)))
+    return sorted(cells, key=_reading_order)
+
+
+def _reading_order(cell: Cell) -> tuple:
+    def rank(name: str, order: list[str]) -> tuple[int, str]:
+        return (order.index(name) if name in order else len(order), name)
+
+    # ratio-4 before ratio-16
+    label = [float(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+\.?\d*)", cell.label))]
+    return rank(cell.env, [*SMALL_TASKS, *MUJOCO_TASKS]), rank(cell.algo, OURS + PEERS), label, cell.overrides
+
+
+def by_env(cells: list[Cell]) -> dict[str, list[Cell]]:
+    return {env: [cell for cell in cells if cell.env == env] for env in dict.fromkeys(cell.env for cell in cells)}

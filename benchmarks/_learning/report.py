@@ -1,0 +1,64 @@
+"""Write the measured part of docs/results.md."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import plots, tables
+from .cells import Cell, by_env, gather
+from .records import BenchmarkError, read_all
+from .targets import MUJOCO_TASKS, SMALL_TASKS
+
+BEGIN, END = "<!-- results:begin -->", "<!-- results:end -->"
+LEGEND = (
+    "A run's score is its final model's mean return over fresh deterministic episodes ({episodes}). "
+    "Tables give the mean ± the standard deviation over seeds, and the mean steps and seconds of a run, "
+    "start-up included. Plots show the return of training episodes: the mean over seeds, in a band from the "
+    "worst seed to the best."
+)
+
+
+def write_report(results: Path, docs: Path) -> None:
+    """Replace what stands between the markers of ``docs/results.md``, and draw the plots that it shows."""
+    page = docs / "results.md"
+    old = page.read_text(encoding="utf-8") if page.exists() else f"# Results\n\n{BEGIN}\n{END}\n"
+    before, _, rest = old.partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not end:
+        raise BenchmarkError(f"{page} needs the lines {BEGIN} and {END}, in that order")
+    cells = gather(read_all(results))
+    if not any(cell.records for cell in cells):
+        raise BenchmarkError(f"{results} has no current records; make some with the run command")
+    for cell in cells:
+        if cell.n_outdated:
+            print(f"left out {cell.n_outdated} outdated runs: {cell.algo} {cell.label} {cell.env}", file=sys.stderr)
+    body = "\n\n".join(_blocks(cells, docs))
+    docs.mkdir(parents=True, exist_ok=True)
+    partial = page.with_suffix(".tmp")
+    partial.write_text(f"{before}{BEGIN}\n\n{body}\n\n{END}{after}", encoding="utf-8")
+    partial.replace(page)
+    print(f"wrote {page}")
+
+
+def _blocks(cells: list[Cell], docs: Path) -> Iterator[str]:
+    def plot(name: str, shown: list[Cell], *, log_steps: bool) -> list[str]:
+        path = f"img/learning-{name}.png"
+        return [f"![Training curves]({path})"] if plots.draw(shown, docs / path, log_steps=log_steps) else []
+
+    counts = sorted({record["eval_episodes"] for cell in cells for record in cell.records})
+    yield LEGEND.format(episodes=" or ".join(map(str, counts)))
+    main = [cell for cell in cells if not cell.label]
+    for name, title, group in [
+        ("small", "Small tasks", [cell for cell in main if cell.env in SMALL_TASKS]),
+        ("mujoco", "MuJoCo", [cell for cell in main if cell.env in MUJOCO_TASKS]),
+        ("other", "Other tasks", [cell for cell in main if cell.env not in (*SMALL_TASKS, *MUJOCO_TASKS)]),
+    ]:
+        if group:
+            yield from (f"## {title}", tables.overview(group), *plot(name, group, log_steps=True))
+        for env, rows in by_env(group).items():
+            yield from (f"### {tables.text(env)}", tables.shipped(rows))
+    for algo in dict.fromkeys(cell.algo for cell in cells if cell.label):
+        group = [cell for cell in cells if cell.label and cell.algo == algo]
+        yield from (f"## Variants of {algo}", *plot(f"{algo}-variants", group, log_steps=False))
+        for env, rows in by_env(group).items():
+            yield from (f"### {algo} on {tables.text(env)}", tables.variants(rows))

@@ -1,0 +1,66 @@
+"""Markdown tables of cells."""
+
+import re
+from statistics import stdev
+
+from .cells import Cell, by_env
+from .targets import OURS
+
+
+def text(words: str) -> str:
+    """Keep a name or a value as text inside a table, whatever it holds."""
+    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(words.split()))
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def _score(cell: Cell) -> str:
+    if not cell.records:
+        return "not measured" + " with this config" * bool(cell.n_outdated)
+    scores = [record["mean"] for record in cell.records]
+    return f"{cell.mean():.1f}" + (f" ± {stdev(scores):.1f}" if len(scores) > 1 else "")
+
+
+def _steps(steps: float) -> str:
+    return f"{steps / 1e6:.3g}M" if steps >= 999_500 else f"{steps / 1e3:.3g}k"
+
+
+def _measurements(cell: Cell) -> list[str]:
+    if not cell.records:
+        return [_score(cell), "", "", "", ""]
+    return [
+        _score(cell),
+        ", ".join(f"{record['mean']:.0f}" for record in cell.records),
+        _steps(cell.mean("steps")),
+        f"{cell.mean('wall_seconds'):.0f}",
+        f"{cell.mean('cpu_seconds'):.0f}",
+    ]
+
+
+_MEASUREMENTS = ["Score", "Each seed", "Steps", "Wall (s)", "CPU (s)"]
+
+
+def overview(cells: list[Cell]) -> str:
+    """One row an algorithm and one column an env."""
+    envs = list(by_env(cells))
+    scores = {(cell.name, cell.env): _score(cell) for cell in cells}
+    names = dict.fromkeys(cell.name for cell in sorted(cells, key=lambda cell: cell.algo not in OURS))
+    rows = [[text(name), *(scores.get((name, env), "") for env in envs)] for name in names]
+    return _table(["Algorithm", *map(text, envs)], rows)
+
+
+def shipped(cells: list[Cell]) -> str:
+    """The algorithms on one env, each against its target."""
+    rows = [
+        [text(cell.name), *_measurements(cell), f"{cell.target.score:g}" if cell.target else "", cell.verdict()]
+        for cell in cells
+    ]
+    return _table(["Algorithm", *_MEASUREMENTS, "Target", "Result"], rows)
+
+
+def variants(cells: list[Cell]) -> str:
+    """The variants of one algorithm on one env."""
+    rows = [[text(cell.name), text(cell.overrides), *_measurements(cell)] for cell in cells]
+    return _table(["Variant", "Changed", *_MEASUREMENTS], rows)

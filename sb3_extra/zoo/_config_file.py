@@ -1,0 +1,150 @@
+"""Read one entry of a YAML hyperparameter file."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from sb3_extra.zoo._errors import UsageError, suggestion
+from sb3_extra.zoo._scalars import NUMBER, parse_scalar
+
+MAX_BYTES = 1_000_000
+_FLOAT_TAG, _INT_TAG, _MERGE_TAG = (f"tag:yaml.org,2002:{name}" for name in ("float", "int", "merge"))
+
+
+@dataclass
+class Entry:
+    """
+    The settings for one run.
+
+    :param source: The config that they came from.
+    :param origins: For messages, where a key was set, if that is known more exactly.
+    """
+
+    source: str
+    values: dict[str, Any]
+    origins: dict[str, str]
+
+    def update(self, values: dict[str, Any], origin: str) -> None:
+        self.values.update(values)
+        self.origins.update(dict.fromkeys(values, origin))
+
+    def error(self, key: str, cause: object) -> UsageError:
+        return UsageError(f"{self.origins.get(key, self.source)}: {key}: {cause}")
+
+    def blame(self, error: Exception) -> UsageError:
+        """Attribute a constructor's error to a key that it names, or whose value holds a name that it quotes."""
+        message = str(error)
+        quoted = re.findall(r"'(\w+)'", message)
+        suspects = [
+            *(key for key, value in self.values.items() for name in quoted if _mentions(value, name)),
+            *(word for word in re.findall(r"(\w+)=", message) if word in self.values),
+            *(word for word in re.findall(r"\w+_\w+", message) if word in self.values),
+        ]
+        return self.error(suspects[0], message) if suspects else UsageError(f"with {self.source}: {message}")
+
+
+def _mentions(value: Any, name: str) -> bool:
+    return re.search(rf"\b{name}\b", str(value)) is not None
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads numbers as people write them: PyYAML takes 3e-4 for text."""
+
+    def construct_number(self, node: Any) -> Any:
+        text = self.construct_scalar(node)
+        return self.construct_yaml_int(node) if text.startswith(("0x", "0b")) else parse_scalar(text)
+
+    def construct_float(self, node: Any) -> Any:
+        number = self.construct_number(node)
+        return float(number) if isinstance(number, int) and node.tag == _FLOAT_TAG else number
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, KeyError, AttributeError) as error:  # Such as "!!bool maybe", or the 13th month.
+            problem = f"cannot read {node.value!r} as {node.tag.rpartition(':')[2]}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from error
+
+
+_Loader.add_implicit_resolver("!number", NUMBER, list("-+.0123456789"))
+_Loader.add_constructor("!number", _Loader.construct_number)
+_Loader.add_constructor(_INT_TAG, _Loader.construct_number)
+_Loader.add_constructor(_FLOAT_TAG, _Loader.construct_float)
+
+
+def read_entry(path: str, names: list[str]) -> Entry:
+    """Return the first of the entries ``names`` that the file has."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise UsageError(f"{path}: the file is larger than 1 MB, the limit for a config")
+        loader = _Loader(content)
+        root = loader.get_single_node()
+        if root is not None:
+            _check(root, path, {})
+        entries = root and loader.construct_document(root)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from error
+    except RecursionError as error:
+        raise UsageError(f"{path}: values are nested too deeply, or an alias contains itself") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        context = f"{error.context} (line {error.context_mark.line + 1}), " if error.context_mark else ""
+        raise UsageError(f"{path}{line}: not valid YAML: {context}{error.problem}") from error
+    except yaml.reader.ReaderError as error:
+        raise UsageError(
+            f"{path}: not UTF-8 or UTF-16 text (at position {error.position}); save it as UTF-8"
+        ) from error
+
+    if not entries or root is None:
+        raise UsageError(f"{path}: the file is empty; it needs an entry named {' or '.join(names)}")
+    layout = f"write '{names[0]}:' and under it, indented, one 'key: value' a line"
+    if not isinstance(entries, dict):
+        raise UsageError(f"{path}: the file has no entries; {layout}")
+    name = next((name for name in names if name in entries), None)
+    if name is None:
+        hint = suggestion(names[0], map(str, entries)) or f"; {layout}"
+        raise UsageError(f"{path}: there is no entry named {' or '.join(names)}{hint}")
+    # Constructing the document has replaced each "<<" by the keys that it merges.
+    key, node = {key.value: (key, node) for key, node in root.value}[name]
+    if not isinstance(entries[name], dict):
+        raise UsageError(f"{_place(path, key)}: {name}: the entry has no settings; {layout}")
+    for stray in entries:
+        if not isinstance(entries[stray], dict) and stray in ("policy", "n_timesteps", *entries[name]):
+            raise UsageError(f"{path}: {stray}: the key is outside every entry; indent it")
+    origins = {key.value: _place(path, key) for key, _ in node.value}
+    return Entry(path, {str(key): value for key, value in entries[name].items()}, origins)
+
+
+def _place(path: str, node: yaml.Node) -> str:
+    return f"{path}, line {node.start_mark.line + 1}"
+
+
+def _check(node: yaml.Node, path: str, sizes: dict[yaml.Node, int]) -> int:
+    """Refuse repeated keys, and return the size that ``node`` has once its aliases are written out."""
+    if node not in sizes:
+        if isinstance(node, yaml.ScalarNode):
+            sizes[node] = len(node.value) + 1
+        else:
+            sizes[node] = 1 + sum(_check(child, path, sizes) for child in _children(node, path))
+        if sizes[node] > MAX_BYTES:
+            raise UsageError(f"{_place(path, node)}: aliases expand to more than 1 MB, the limit for a config")
+    return sizes[node]
+
+
+def _children(node: yaml.Node, path: str) -> Iterator[yaml.Node]:
+    if isinstance(node, yaml.SequenceNode):
+        yield from node.value
+        return
+    first_lines: dict[str, int] = {}
+    for key, value in node.value:
+        if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
+            if key.value in first_lines:
+                raise UsageError(f"{_place(path, key)}: {key.value}: already set on line {first_lines[key.value]}")
+            first_lines[key.value] = key.start_mark.line + 1
+        yield key
+        yield value

@@ -1,0 +1,60 @@
+"""Run RL Zoo's commands in this process, where our algorithms are registered."""
+
+import runpy
+import subprocess
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+from unittest.mock import patch
+
+_FUNCTIONS = {
+    "train": "rl_zoo3.train",
+    "enjoy": "rl_zoo3.enjoy",
+    **dict.fromkeys(["all_plots", "plot_from_file", "plot_train"], "rl_zoo3.plots"),
+}
+_SPAWNED = {("python", "enjoy.py"): "enjoy", ("python", "-m", "rl_zoo3.record_video"): "record_video"}
+
+
+def run_script(name: str, arguments: list[str] | None = None, **script_globals: Any) -> dict[str, Any]:
+    """Run one of Zoo's commands with ``arguments``, by default those of ``sys.argv``; return a script's globals."""
+    with patch.object(sys, "argv", [f"sb3-extra {name}", *(sys.argv[1:] if arguments is None else arguments)]):
+        if name in _FUNCTIONS:
+            getattr(import_module(_FUNCTIONS[name]), name)()
+            return {}
+        # These have no main(). runpy warns about a module that is already imported.
+        module = sys.modules.pop(f"rl_zoo3.{name}", None)
+        try:
+            return runpy.run_module(f"rl_zoo3.{name}", init_globals=script_globals, run_name="__main__")
+        finally:
+            if module is not None:
+                sys.modules[module.__name__] = module
+
+
+@contextmanager
+def spawning_in_process(*, survive_errors: bool = False) -> Iterator[None]:
+    """
+    Run here the stock commands that a script spawns: they know neither our names nor, often, this Python.
+
+    :param survive_errors: Turn a command's exception into an exit status, as a process would.
+    """
+    stock_call = subprocess.call
+
+    def call(command: Any, *args: Any, **kwargs: Any) -> int:
+        for prefix, name in _SPAWNED.items():
+            if isinstance(command, list) and tuple(command[: len(prefix)]) == prefix:
+                try:
+                    # An EnvironmentName prints as a folder name; the command needs the id.
+                    run_script(name, [getattr(word, "gym_id", word) for word in command[len(prefix) :]])
+                except (Exception, SystemExit) as error:
+                    if not survive_errors:
+                        raise
+                    print(*traceback.format_exception_only(error), end="", file=sys.stderr)
+                    return 1
+                return 0
+        return stock_call(command, *args, **kwargs)
+
+    with patch.object(subprocess, "call", call):
+        yield

@@ -1,0 +1,116 @@
+"""Check a config entry against an algorithm's constructor, and give each value one spelling."""
+
+import inspect
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_extra.common.algorithm import ExtraAlgorithm
+from sb3_extra.common.arguments import FLAG, Rule, integer
+from sb3_extra.zoo._config_file import Entry
+from sb3_extra.zoo._errors import suggestion
+from sb3_extra.zoo._scalars import parse_scalar, whole
+
+_KEYWORDS = Rule("a mapping", lambda value: isinstance(value, dict))
+_KEYWORDS_OR_CODE = Rule('a mapping, or text such as "dict(a=1)"', lambda value: isinstance(value, dict | str))
+_CLASSES = Rule(
+    "a dotted class name, or a list of them", lambda value: not isinstance(value, int | float), optional=True
+)
+# What Zoo takes for itself.
+_ZOO_RULES = {
+    "n_timesteps": integer(1),
+    "n_envs": integer(1),
+    "frame_stack": integer(1).or_none(),
+    "normalize": Rule(
+        "true, false, or arguments for VecNormalize",
+        lambda value: isinstance(value, dict | str) or FLAG.accepts(value),
+        # Zoo would train normalised on an empty mapping, and then play unnormalised.
+        lambda value: (value or True) if isinstance(value, dict) else value if isinstance(value, str) else bool(value),
+        optional=True,
+    ),
+    "policy_kwargs": _KEYWORDS_OR_CODE.or_none(),
+    "monitor_kwargs": _KEYWORDS_OR_CODE.or_none(),
+    "env_kwargs": _KEYWORDS.or_none(),
+    **dict.fromkeys(["env_wrapper", "vec_env_wrapper", "callback"], _CLASSES),
+}
+# Arguments of the user's own code, where quotes are the only way to say that "10" is text.
+_FOREIGN = ("env_kwargs", "env_wrapper", "vec_env_wrapper", "callback", "monitor_kwargs")
+_SB3_EXTRACTOR = ("features_dim", "cnn_output_dim", "normalized_image")
+_SET_BY_FLAG = {
+    "env": "--env",
+    "seed": "--seed",
+    "device": "--device",
+    "verbose": "--verbose",
+    "tensorboard_log": "--tensorboard-log",
+}
+_SCHEDULE = re.compile(r"\s*([A-Za-z]+)_(.*)", re.DOTALL)
+
+
+def checked_settings(entry: Entry, algorithm: type[ExtraAlgorithm]) -> dict[str, Any]:
+    """Return the entry's values as plain data, or raise a ``UsageError`` for the first mistake."""
+    parameters = inspect.signature(algorithm).parameters
+    known = {name for name in (*parameters, *_ZOO_RULES) if not name.startswith("_")}
+    settings = {}
+    for key, value in entry.values.items():
+        if key in _SET_BY_FLAG:
+            raise entry.error(key, f"a config cannot set this; use {_SET_BY_FLAG[key]}")
+        if key not in known:
+            raise entry.error(key, f"{algorithm.__name__} has no such setting{suggestion(key, known)}")
+        try:
+            value = _checked(key, value, algorithm, parameters)
+        except (ValueError, OverflowError) as error:
+            raise entry.error(key, str(error).removeprefix(f"{key}=")) from error
+        if value is not None or key not in _ZOO_RULES:  # Zoo copes with an absent key, but not with an empty one.
+            settings[key] = value
+    for key, example in (("policy", "MlpPolicy"), ("n_timesteps", "100000")):
+        if key not in settings:
+            raise entry.error(key, f"the entry needs this key; add, for example, '{key}: {example}'")
+    return settings
+
+
+def _checked(key: str, value: Any, algorithm: type[ExtraAlgorithm], parameters: Mapping[str, inspect.Parameter]) -> Any:
+    value = _respelt(key, value) if key not in _FOREIGN or isinstance(value, str) else value
+    if key == "policy":
+        if not (isinstance(value, str) and ("." in value or value in algorithm.policy_aliases)):
+            raise ValueError(f"{value!r} is not one of {', '.join(algorithm.policy_aliases)}, nor a dotted class name")
+        return value
+    rule = _ZOO_RULES.get(key) or algorithm.argument_rules.get(key)
+    if rule is None or (value is None and key in parameters and parameters[key].default is None):
+        return value
+    if isinstance(value, str) and (schedule := _SCHEDULE.fullmatch(value)) and not rule.accepts(value):
+        kind, start = schedule[1].lower(), parse_scalar(schedule[2])
+        if rule.schedule:
+            if kind != "lin" or type(start) not in (int, float) or not math.isfinite(start):
+                raise ValueError(
+                    f"{value!r} is not a schedule; there is only lin_<number>, which falls linearly to 0 "
+                    "(a plain number stays constant)"
+                )
+            return f"lin_{rule.check(key, start)!r}"
+        if kind == "lin":
+            scheduled = ", ".join(name for name, other in algorithm.argument_rules.items() if other.schedule)
+            raise ValueError(f"{value!r} is a schedule, which only these take: {scheduled}")
+    return rule.check(key, value)
+
+
+def _respelt(key: Any, value: Any) -> Any:
+    if key == "features_extractor_kwargs" and isinstance(value, dict):
+        return {name: _respelt(name, item) if name in _SB3_EXTRACTOR else item for name, item in value.items()}
+    if isinstance(value, dict):
+        return {name: _respelt(key if key == "net_arch" else name, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_respelt(key, item) for item in value]
+    value = parse_scalar(value) if isinstance(value, str) else value
+    return whole(value) if key in ("net_arch", "features_dim", "cnn_output_dim") else value
+
+
+def with_schedules(settings: dict[str, Any], algorithm: type[ExtraAlgorithm]) -> dict[str, Any]:
+    """Turn the ``lin_`` values of checked settings into SB3's schedule, which loads without RL Zoo installed."""
+    schedules = {
+        key: LinearSchedule(float(settings[key].removeprefix("lin_")), end=0.0, end_fraction=1.0)
+        for key, rule in algorithm.argument_rules.items()
+        if rule.schedule and isinstance(settings.get(key), str)
+    }
+    return {**settings, **schedules}
