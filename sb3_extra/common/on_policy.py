@@ -61,7 +61,11 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     def __init__(
         self, policy: str | type[ActorCriticPolicy], env: GymEnv | str | None, fast_path: bool, **kwargs: Any
     ) -> None:
-        super().__init__(policy, self._checked_env(env, kwargs["verbose"]), _init_setup_model=False, **kwargs)
+        # Held back from SB3's own check, which does not name the argument.
+        use_sde = kwargs.pop("use_sde")
+        checked = self._checked_env(env, kwargs["verbose"])
+        super().__init__(policy, checked, use_sde=False, _init_setup_model=False, **kwargs)
+        self.use_sde = use_sde
         self.fast_path = fast_path
 
     def _check_arguments(self) -> None:

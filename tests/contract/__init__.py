@@ -1,0 +1,24 @@
+"""
+What every algorithm promises. An algorithm joins with one line in its own tests::
+
+    TestContract = contract(MyAlgorithm, n_steps=8)
+
+To adapt a test, subclass what ``contract`` returns.
+"""
+
+from tests.contract.callbacks import CallbackContract
+from tests.contract.files import FileContract
+from tests.contract.inputs import InputContract
+from tests.contract.pipelines import PipelineContract
+
+
+def contract(algorithm, refused_actions=(), steps=64, **settings):
+    """
+    :param algorithm: The class.
+    :param refused_actions: The kinds of action space that it must refuse.
+    :param steps: Enough timesteps for a few updates in two envs with episodes of five steps.
+    :param settings: Arguments that make it small.
+    """
+    attributes = {"algorithm": algorithm, "refused_actions": refused_actions, "steps": steps, "settings": settings}
+    parts = InputContract, FileContract, CallbackContract, PipelineContract
+    return type(f"{algorithm.__name__}Contract", parts, attributes)

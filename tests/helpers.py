@@ -1,0 +1,150 @@
+"""Small envs and probes that many tests share."""
+
+import copy
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+VECTOR = spaces.Box(-1, 1, (3,), np.float32)
+IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+
+
+class ToyEnv(gym.Env):
+    """Random observations from any space, and a reward that depends on the action. Refuses an illegal action."""
+
+    def __init__(self, observation_space=VECTOR, action_space=None, length=5, terminates=False):
+        self.observation_space = copy.deepcopy(observation_space)
+        self.action_space = copy.deepcopy(action_space) or spaces.Discrete(3)
+        self.length, self.terminates = length, terminates
+        self.t = 0
+        self.actions, self.observations = [], []
+
+    def observe(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.observations.append(self.observation_space.sample())
+        return self.observations[-1]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), f"{action!r} is not in {self.action_space}"
+        self.actions.append(np.array(action))
+        self.t += 1
+        done = self.t >= self.length
+        reward = float(np.sum(action)) + 0.1 * self.np_random.random()
+        return self.observe(), reward, done and self.terminates, done and not self.terminates, {}
+
+    def get_snapshot(self):
+        return self.t
+
+    def restore_snapshot(self, snapshot):
+        self.t = snapshot
+
+
+def toy_envs(n_envs=2, env_class=ToyEnv, seed=0, vec_env_cls=None, **kwargs):
+    return make_vec_env(env_class, n_envs, seed=seed, env_kwargs=kwargs, vec_env_cls=vec_env_cls)
+
+
+class SmallExtractor(BaseFeaturesExtractor):
+    def __init__(self, observation_space, batch_norm=False):
+        super().__init__(observation_space, 6)
+        self.net = th.nn.Sequential(
+            th.nn.Flatten(),
+            th.nn.Linear(int(np.prod(observation_space.shape)), 6),
+            th.nn.BatchNorm1d(6) if batch_norm else th.nn.Identity(),
+            th.nn.Tanh(),
+        )
+
+    def forward(self, observations):
+        return self.net(observations)
+
+
+class Hook(BaseCallback):
+    """Calls functions of itself at each step and at the end of each rollout."""
+
+    def __init__(self, step=None, rollout_end=None):
+        super().__init__()
+        self.step, self.rollout_end = step, rollout_end
+
+    def _on_step(self):
+        return self.step is None or self.step(self) is not False
+
+    def _on_rollout_end(self):
+        if self.rollout_end is not None:
+            self.rollout_end(self)
+
+
+class History(Logger):
+    """A logger that keeps every recorded value."""
+
+    def __init__(self, model):
+        super().__init__(None, [])
+        self.values = {}
+        model.set_logger(self)
+
+    def record(self, key, value, exclude=None):
+        self.values.setdefault(key, []).append(value)
+        super().record(key, value, exclude)
+
+    def __getitem__(self, key):
+        return np.array(self.values[key])
+
+
+def weights(model):
+    return np.concatenate([each.detach().cpu().numpy().ravel() for each in model.policy.parameters()])
+
+
+def collect(model):
+    """Fill the model's rollout buffer, without an update."""
+    _, callback = model._setup_learn(10**9, reset_num_timesteps=False)
+    assert model.collect_rollouts(model.env, callback, model.rollout_buffer, model.n_steps)
+
+
+def torch_distribution(policy, observations):
+    """The policy's distributions as a list of torch's own, which later calls do not change."""
+    inner = policy.get_distribution(observations).distribution
+    return inner if isinstance(inner, list) else [inner]
+
+
+def torch_kl(old, new):
+    """Mean KL(old‖new), summed over action dimensions, by torch alone."""
+    parts = [th.distributions.kl_divergence(p, q) for p, q in zip(old, new, strict=True)]
+    return sum(part.reshape(len(part), -1).sum(dim=1) for part in parts).mean()
+
+
+def buffer_observations(model):
+    buffer = model.rollout_buffer
+    return th.as_tensor(buffer.observations.reshape(-1, *buffer.obs_shape).copy(), device=model.device)
+
+
+class KLMeter(BaseCallback):
+    """Measures each update's KL on its own rollout, without the algorithm's code."""
+
+    def __init__(self):
+        super().__init__()
+        self.kls, self.old = [], None
+
+    def _on_step(self):
+        return True
+
+    @th.no_grad()
+    def _on_rollout_end(self):
+        self.observations = buffer_observations(self.model)
+        self.old = torch_distribution(self.model.policy, self.observations)
+
+    @th.no_grad()
+    def _on_rollout_start(self):
+        if self.old is not None:
+            self.kls.append(torch_kl(self.old, torch_distribution(self.model.policy, self.observations)).item())
+        self.old = None
+
+    _on_training_end = _on_rollout_start
