@@ -1,13 +1,16 @@
 """Rules for constructor arguments, and the errors that name a broken one."""
 
 import difflib
+import inspect
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,19 @@ FRACTION = real(0, 1, "[]")
 POSITIVE = real(0, ends="()")
 NON_NEGATIVE = real(0)
 MAPPING = Rule("a dict", lambda value: isinstance(value, dict))
+
+
+def extends_signature(parent: Callable[..., None]) -> Callable[[Constructor], Constructor]:
+    """Show ``parent``'s keyword arguments in place of a constructor's ``**kwargs``, to ``help`` and to the checks."""
+
+    def decorate(constructor: Constructor) -> Constructor:
+        signature = inspect.signature(constructor)
+        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        inherited = [each for each in inspect.signature(parent).parameters.values() if each.kind is each.KEYWORD_ONLY]
+        constructor.__signature__ = signature.replace(parameters=own + inherited)  # type: ignore[attr-defined]
+        return constructor
+
+    return decorate
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], owner: str) -> None:

@@ -20,7 +20,7 @@ from sb3_extra.common.fast_networks import FastNetworks
 from sb3_extra.common.finite import InputGuard, NonFiniteInputError
 from sb3_extra.common.networks import Networks
 from sb3_extra.common.policies import POLICY_ALIASES
-from sb3_extra.common.rollout import Batch, Rollout, buffer_rows, merge_leading
+from sb3_extra.common.rollout import Batch, Rollout, buffer_rows, merge_leading, time_limit_observations
 from sb3_extra.common.sb3_distributions import StateDependentNoise, family_of
 from sb3_extra.common.spaces import SpaceAdapter, map_observations, stack
 from sb3_extra.common.torch_networks import TorchNetworks
@@ -107,6 +107,10 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             self._networks = fast(self.policy)
         return self._networks
 
+    def _bound_networks(self) -> Networks:
+        """The networks in use, unless a callback has just given the policy new arrays."""
+        return self._networks if self._networks and self._networks.is_bound() else self._current_networks()
+
     def _set_training_mode(self, mode: bool) -> None:
         # The fast path has no layer that cares, and walking the modules costs as much as several env steps.
         if not isinstance(self._networks, FastNetworks):
@@ -142,7 +146,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     def _collect(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer) -> Rollout | None:
         """Act in ``env``. Values and log-probabilities are left for later, when one batch gives them all."""
         assert self._last_episode_starts is not None
-        networks = self._current_networks()
+        self._current_networks()
         self._set_training_mode(False)
         adapter, family, squashed = self._adapter, self._family, self.policy.squash_output
         guard = InputGuard(self._vec_normalize_env)
@@ -152,10 +156,8 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         callback.update_locals({"env": env, "rollout_buffer": rollout_buffer, "n_rollout_steps": len(noise)})
 
         for step in range(rollout_buffer.buffer_size):
-            if not networks.is_bound():
-                networks = self._current_networks()
             observations = adapter.observations(self._last_obs)
-            parameters = networks.actor.outputs(observations)
+            parameters = self._bound_networks().actor.outputs(observations)
             if self.use_sde:
                 if step == 0 or (self.sde_sample_freq > 0 and step % self.sde_sample_freq == 0):
                     exploration = StateDependentNoise(self.policy, self._rng, env.num_envs)
@@ -171,18 +173,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             guard.check(self.num_timesteps, new_obs, rewards, infos if any_done else ())
             self._after_step(step, dones, infos)
 
-            callback.update_locals(
-                {
-                    "n_steps": step,
-                    "actions": actions.reshape(clipped_actions.shape),
-                    "clipped_actions": clipped_actions,
-                    "new_obs": new_obs,
-                    "rewards": rewards,
-                    "dones": dones,
-                    "infos": infos,
-                }
-            )
-            go_on = callback.on_step()
+            go_on = self._notify(callback, actions, clipped_actions, new_obs, rewards, dones, infos, n_steps=step)
             self._update_info_buffer(infos, dones)
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
             if not go_on:
@@ -190,15 +181,29 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             rollout.rewards[step] = rewards
             if any_done:
                 rollout.dones[step] = dones
-                for index in np.flatnonzero(dones).tolist():
-                    final = infos[index].get("terminal_observation")
-                    if final is not None and infos[index].get("TimeLimit.truncated", False):
-                        rollout.truncations[step, index] = adapter.observations(final)
+                for index, final in time_limit_observations(dones, infos).items():
+                    rollout.truncations[step, index] = adapter.observations(final)
 
         rollout.last_observations = adapter.observations(self._last_obs)
         if not np.isfinite(rollout.parameters).all():
             raise ValueError(f"the policy's outputs are not finite at timestep {self.num_timesteps}; check its weights")
         return rollout
+
+    @staticmethod
+    def _notify(
+        callback: BaseCallback,
+        actions: np.ndarray,
+        clipped_actions: np.ndarray,
+        new_obs: Any,
+        rewards: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+        n_steps: int | None = None,
+    ) -> bool:
+        """Tell the callback of a step, under SB3's names for the locals. Return whether to go on."""
+        actions = actions.reshape(clipped_actions.shape)
+        callback.update_locals(locals())
+        return callback.on_step()
 
     def _before_step(self, step: int) -> None:
         """Called just before the env takes step number ``step`` of a rollout."""
@@ -223,8 +228,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
 
     def _state_values(self, observations: Any) -> np.ndarray:
         """V for a batch of observations of any size."""
-        networks = self._networks if self._networks and self._networks.is_bound() else self._current_networks()
-        return networks.critic(observations)[:, 0]
+        return self._bound_networks().critic(observations)[:, 0]
 
     def _start_update(self) -> tuple[Networks, Batch]:
         """Set the learning rate, and return the networks and the rollout buffer's contents."""

@@ -63,6 +63,15 @@ class Rollout:
             buffer.add(observations, self.actions[step], rewards[step], self.episode_starts[step], *tensors)
 
 
+def time_limit_observations(dones: np.ndarray, infos: list[dict[str, Any]]) -> dict[int, Any]:
+    """Return the true final observation of each env whose episode was just cut short, and so has a future value."""
+    return {
+        index: infos[index]["terminal_observation"]
+        for index in np.flatnonzero(dones).tolist()
+        if infos[index].get("TimeLimit.truncated", False) and infos[index].get("terminal_observation") is not None
+    }
+
+
 def merge_leading(array: np.ndarray) -> np.ndarray:
     """View a ``(n_steps, n_envs, ...)`` array as ``(n_steps * n_envs, ...)``."""
     return array.reshape(-1, *array.shape[2:])

@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pytest
-import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -178,7 +177,7 @@ class InputContract(ContractBase):
         model = self.make()
         before = weights(model)
         for parameter in model.policy.parameters():
-            parameter.register_hook(lambda gradient: th.full_like(gradient, np.nan))
+            parameter.register_hook(lambda gradient: gradient * np.nan)
         np.testing.assert_array_equal(weights(model.learn(self.steps)), before)
 
     @pytest.mark.parametrize("fast_path", [True, False])

@@ -1,0 +1,196 @@
+"""Actor-critic using a Kronecker-factored trust region."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.distributions import DiagGaussianDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_extra.common.arguments import FLAG, POSITIVE, Rule, integer, real
+from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
+from sb3_extra.common.rollout import standardize
+from sb3_extra.common.torch_networks import TorchNetworks, to_numpy
+from sb3_extra.trpo._kfac import KFAC, Calls, recording_calls
+from sb3_extra.trpo._surrogates import SinglePath, WithEntropy
+
+
+def _inner_product(outputs: tuple[th.Tensor, ...], *cotangents: np.ndarray) -> th.Tensor:
+    """A scalar whose gradients at ``outputs`` are ``cotangents``."""
+    terms = [(output * th.as_tensor(each).to(output)).sum() for output, each in zip(outputs, cotangents, strict=True)]
+    return th.stack(terms).sum()
+
+
+class ACKTR(ExtraOnPolicyAlgorithm):
+    """
+    Actor-critic using a Kronecker-factored trust region (Wu et al. 2017, arXiv 1708.05144).
+
+    Linear and Conv2d layers get Kronecker factors. Any other parameter gets a diagonal estimate of its Fisher matrix.
+
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a policy class.
+    :param env: The env to learn from, or its id.
+    :param learning_rate: The largest multiple of the natural gradient to step by, or a schedule.
+    :param n_steps: Steps per env in each rollout.
+    :param gamma: The discount factor.
+    :param gae_lambda: The bias-variance trade-off of generalised advantage estimation; 1 gives n-step returns.
+    :param ent_coef: The weight of the entropy bonus.
+    :param vf_coef: The weight of the value loss.
+    :param vf_fisher_coef: The scale of the sampled value errors in the Fisher matrix.
+    :param kfac_clip: The bound on the estimated KL(old‖new) of each step, or a schedule. The actor and the critic each
+        have their own.
+    :param kfac_update: Updates between inversions of the factors.
+    :param kfac_damping: Added to the diagonal of the Fisher matrix.
+    :param kfac_decay: The decay of the factors' running averages.
+    :param momentum: The decay of the running average of steps that is applied.
+    :param normalize_advantage: Whether to standardise the advantages.
+    :param rollout_buffer_class: A subclass of SB3's rollout buffer to use.
+    :param rollout_buffer_kwargs: Arguments for it.
+    :param fast_path: Whether plain MLP policies act in NumPy. K-FAC itself always runs on torch.
+    :param stats_window_size: Episodes over which the logged return is averaged.
+    :param tensorboard_log: The folder for TensorBoard logs.
+    :param policy_kwargs: Arguments for the policy, other than its optimiser.
+    :param verbose: 0 for silence, 1 for logs and the choice of path.
+    :param seed: The seed of the weights, the sampling and the env.
+    :param device: The device to run on.
+    """
+
+    algorithm_name = "ACKTR"
+    argument_rules: ClassVar[dict[str, Rule]] = {
+        **ExtraOnPolicyAlgorithm.argument_rules,
+        "vf_fisher_coef": POSITIVE,
+        "kfac_clip": POSITIVE.or_schedule(),
+        "kfac_update": integer(1),
+        "kfac_damping": POSITIVE,
+        "kfac_decay": real(0, 1),
+        "momentum": real(0, 1),
+        "normalize_advantage": FLAG,
+    }
+    _steps_optimizer = False
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 0.25,
+        *,
+        n_steps: int = 20,
+        gamma: float = 0.99,
+        gae_lambda: float = 1.0,
+        ent_coef: float = 0.01,
+        vf_coef: float = 0.25,
+        vf_fisher_coef: float = 1.0,
+        kfac_clip: float | Schedule = 0.001,
+        kfac_update: int = 10,
+        kfac_damping: float = 0.01,
+        kfac_decay: float = 0.99,
+        momentum: float = 0.9,
+        normalize_advantage: bool = False,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        fast_path: bool = True,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            fast_path,
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            ent_coef=ent_coef,
+            vf_coef=vf_coef,
+            max_grad_norm=math.inf,
+            use_sde=False,
+            sde_sample_freq=-1,
+            rollout_buffer_class=rollout_buffer_class,
+            rollout_buffer_kwargs=rollout_buffer_kwargs,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+        )
+        self.vf_fisher_coef = vf_fisher_coef
+        self.kfac_clip = kfac_clip
+        self.kfac_update = kfac_update
+        self.kfac_damping = kfac_damping
+        self.kfac_decay = kfac_decay
+        self.momentum = momentum
+        self.normalize_advantage = normalize_advantage
+        self._finish_init(_init_setup_model)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if self.normalize_advantage:
+            self._require_two_transitions()
+        for name in ("optimizer_class", "optimizer_kwargs"):
+            if name in self.policy_kwargs:
+                raise ValueError(f"policy_kwargs[{name!r}] is not allowed: ACKTR's optimiser is K-FAC")
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self.policy.optimizer = KFAC(list(self.policy.parameters()), self.lr_schedule(1))
+
+    @property
+    def _kfac(self) -> KFAC:
+        assert isinstance(self.policy.optimizer, KFAC)
+        return self.policy.optimizer
+
+    @np.errstate(all="ignore")  # an overflow shows as a skipped step, which is logged
+    def train(self) -> None:
+        """Update the Kronecker factors on the rollout buffer, and take one step."""
+        _, batch = self._start_update()
+        networks = TorchNetworks(self.policy)
+        self._set_training_mode(True)
+        with recording_calls(self.policy) as calls:
+            outputs = networks.both(batch.observations)
+        self._set_training_mode(False)
+        parameters, values = map(to_numpy, outputs)
+        self._update_curvature(calls, outputs, parameters)
+
+        advantages = standardize(batch.advantages) if self.normalize_advantage else batch.advantages
+        new = self._family(parameters)
+        # At a ratio of one this is the plain policy gradient.
+        plain = SinglePath(batch.actions, new.log_prob(batch.actions), advantages)
+        ascent = WithEntropy(plain, batch.actions, self.ent_coef).gradient(new)
+        error = values - batch.returns[:, None]
+        scales = self._descend(networks, _inner_product(outputs, -ascent, error * (2 * self.vf_coef / len(batch))))
+
+        self._n_updates += 1
+        self._record(
+            batch,
+            kl=self._family(self._bound_networks().actor(batch.observations)).kl_from(batch.old).mean(),
+            entropy_loss=-new.entropy(batch.actions).mean(),
+            value_loss=float(np.mean(error**2)),
+            actor_step_size=scales[0],
+            critic_step_size=scales[1],
+        )
+
+    def _update_curvature(self, calls: Calls, outputs: tuple[th.Tensor, ...], parameters: np.ndarray) -> None:
+        """The Fisher matrix is an expectation under the model, so actions and values are sampled afresh."""
+        size = len(parameters)
+        actions = self._family.sample(parameters, self._family.noise(self._rng, size))
+        value_errors = self.vf_fisher_coef * self._rng.standard_normal((size, 1))
+        log_likelihood = _inner_product(outputs, self._family(parameters).score(actions), value_errors)
+        is_gaussian = type(self.policy.action_dist) is DiagGaussianDistribution
+        known = {self.policy.log_std: 2.0} if is_gaussian else {}
+        self._kfac.observe(calls, log_likelihood, size, self.kfac_decay, known)  # type: ignore[arg-type]
+        self._kfac.refresh_inverses(self.kfac_damping, only_missing=self._n_updates % self.kfac_update != 0)
+
+    def _descend(self, networks: TorchNetworks, loss: th.Tensor) -> list[float]:
+        """Step the actor and the critic, each in its own trust region, so that large value errors stall no policy."""
+        groups = networks.actor.parameters, networks.critic.parameters
+        gradients = iter(th.autograd.grad(loss, [*groups[0], *groups[1]], materialize_grads=True))
+        settings = self._scheduled("kfac_clip"), self.kfac_damping, self.momentum
+        return [self._kfac.descend({each: next(gradients) for each in group}, *settings) for group in groups]

@@ -1,0 +1,239 @@
+"""The base of TRPO, NPG and vine TRPO, which differ only in their surrogate and in how far they step."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integer, one_of
+from sb3_extra.common.networks import Part, chunks
+from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
+from sb3_extra.common.rollout import Batch, standardize
+from sb3_extra.common.spaces import Observations, take
+from sb3_extra.trpo._actor import Trial, gradient_and_fisher
+from sb3_extra.trpo._critic import fit_by_descent, trust_region_step
+from sb3_extra.trpo._solvers import conjugate_gradient
+from sb3_extra.trpo._surrogates import SinglePath, Surrogate, WithEntropy
+
+
+@contextmanager
+def _whole_sde_derivative(policy: ActorCriticPolicy) -> Iterator[None]:
+    """SB3 detaches the features that gSDE's variance depends on, which would hide part of the KL from the Fisher."""
+    distribution = policy.action_dist
+    if not isinstance(distribution, StateDependentNoiseDistribution):
+        yield
+        return
+    before, distribution.learn_features = distribution.learn_features, True
+    try:
+        yield
+    finally:
+        distribution.learn_features = before
+
+
+class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
+    """
+    Steps the actor along the natural gradient, then fits the critic.
+
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a policy class.
+    :param env: The env to learn from, or its id.
+    :param learning_rate: The critic's learning rate, or a schedule.
+    :param n_steps: Steps per env in each rollout.
+    :param batch_size: Transitions per minibatch of the critic.
+    :param gamma: The discount factor.
+    :param gae_lambda: The bias-variance trade-off of generalised advantage estimation.
+    :param target_kl: The mean KL(old‖new) per update, summed over action dimensions; or a schedule.
+    :param cg_max_steps: The most iterations of conjugate gradient.
+    :param cg_damping: Added to the diagonal of the Fisher matrix.
+    :param sub_sampling_factor: Estimate the Fisher matrix on one transition in this many. The gradient and the KL
+        check always use all.
+    :param ent_coef: The weight of the entropy bonus.
+    :param normalize_advantage: Whether to standardise the advantages.
+    :param critic_update: "adam" for the policy's optimiser, or "trust_region" for the GAE paper's update.
+    :param n_critic_updates: The critic's epochs, or its trust-region steps, per rollout.
+    :param critic_epsilon: The size of the critic's trust region.
+    :param use_sde: Whether to explore with gSDE.
+    :param sde_sample_freq: Steps between draws of gSDE's noise; -1 draws once per rollout.
+    :param rollout_buffer_class: A subclass of SB3's rollout buffer to use.
+    :param rollout_buffer_kwargs: Arguments for it.
+    :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
+    :param stats_window_size: Episodes over which the logged return is averaged.
+    :param tensorboard_log: The folder for TensorBoard logs.
+    :param policy_kwargs: Arguments for the policy.
+    :param verbose: 0 for silence, 1 for logs and the choice of path.
+    :param seed: The seed of the weights, the sampling and the env.
+    :param device: The device to run on.
+    """
+
+    argument_rules: ClassVar[dict[str, Rule]] = {
+        **ExtraOnPolicyAlgorithm.argument_rules,
+        "batch_size": integer(1),
+        "target_kl": POSITIVE.or_schedule(),
+        "cg_max_steps": integer(1),
+        "cg_damping": NON_NEGATIVE,
+        "sub_sampling_factor": integer(1),
+        "normalize_advantage": FLAG,
+        "critic_update": one_of("adam", "trust_region"),
+        "n_critic_updates": integer(0),
+        "critic_epsilon": POSITIVE,
+    }
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        *,
+        n_steps: int = 2048,
+        batch_size: int = 128,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        target_kl: float | Schedule = 0.01,
+        cg_max_steps: int = 15,
+        cg_damping: float = 0.1,
+        sub_sampling_factor: int = 1,
+        ent_coef: float = 0.0,
+        normalize_advantage: bool = True,
+        critic_update: str = "adam",
+        n_critic_updates: int = 10,
+        critic_epsilon: float = 0.01,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        fast_path: bool = True,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            fast_path,
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            ent_coef=ent_coef,
+            vf_coef=0.0,
+            max_grad_norm=math.inf,
+            use_sde=use_sde,
+            sde_sample_freq=sde_sample_freq,
+            rollout_buffer_class=rollout_buffer_class,
+            rollout_buffer_kwargs=rollout_buffer_kwargs,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+        )
+        self.batch_size = batch_size
+        self.target_kl = target_kl
+        self.cg_max_steps = cg_max_steps
+        self.cg_damping = cg_damping
+        self.sub_sampling_factor = sub_sampling_factor
+        self.normalize_advantage = normalize_advantage
+        self.critic_update = critic_update
+        self.n_critic_updates = n_critic_updates
+        self.critic_epsilon = critic_epsilon
+        self._finish_init(_init_setup_model)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if self.normalize_advantage:
+            self._require_two_transitions()
+
+    @np.errstate(all="ignore")  # an overflow shows as a rejected step, which is logged
+    def train(self) -> None:
+        """Update the actor and the critic on the rollout buffer."""
+        networks, batch = self._start_update()
+        # Dropout or moving batch statistics would change the policy outside the trust region.
+        self._set_training_mode(False)
+        with _whole_sde_derivative(self.policy):
+            statistics = self._update_actor(networks.actor, batch)
+        if self.n_critic_updates:
+            statistics["value_loss"] = self._fit_critic(networks.critic, batch)
+        self._n_updates += 1
+        self._record(batch, **statistics)
+
+    def _surrogate(self, batch: Batch) -> Surrogate:
+        advantages = standardize(batch.advantages) if self.normalize_advantage else batch.advantages
+        return SinglePath(batch.actions, batch.log_probs, advantages)
+
+    @abstractmethod
+    def _take_step(self, trial: Trial, direction: np.ndarray, curvature: float) -> float:
+        """
+        Move ``trial`` along the natural gradient.
+
+        :param curvature: xᵀ(F + λI)x for the direction x, positive and finite.
+        :return: The fraction of the full step that was taken, or 0 to have the actor put back.
+        """
+
+    def _update_actor(self, actor: Part, batch: Batch) -> dict[str, float]:
+        surrogate = self._surrogate(batch)
+        if self.ent_coef:
+            surrogate = WithEntropy(surrogate, batch.actions, self.ent_coef)
+        trial = Trial(actor, self._family, batch, surrogate)
+        gradient, fisher = gradient_and_fisher(
+            actor, self._family, batch.observations, surrogate, self.cg_damping, self._subsample(batch)
+        )
+        direction = conjugate_gradient(fisher, gradient, self.cg_max_steps)
+        curvature = float(direction.dot(fisher(direction)))
+        is_usable = 0 < curvature < math.inf
+        fraction = 0.0
+        try:
+            if is_usable:
+                fraction = self._take_step(trial, direction, curvature)
+        finally:
+            if not fraction:  # also when interrupted, which must not leave an unchecked step behind
+                trial.undo()
+        return {
+            "policy_objective": trial.outcome.objective,
+            "kl": trial.outcome.kl,
+            "target_kl": self._scheduled("target_kl"),
+            "entropy_loss": -trial.outcome.entropy,
+            "step_fraction": fraction,
+            "zero_gradient": not gradient.any(),
+            "bad_curvature": bool(gradient.any()) and not is_usable,
+        }
+
+    def _subsample(self, batch: Batch) -> np.ndarray | None:
+        if self.sub_sampling_factor == 1:
+            return None
+        # At random: a stride that divides the number of envs would see some envs only.
+        return self._rng.permutation(len(batch))[:: self.sub_sampling_factor]
+
+    def _fit_critic(self, critic: Part, batch: Batch) -> float:
+        if self.critic_update == "adam":
+            return fit_by_descent(critic, self._critic_minibatches(batch))
+        losses = [
+            trust_region_step(
+                critic,
+                batch.observations,
+                batch.returns,
+                self.critic_epsilon,
+                damping=self.cg_damping,
+                cg_max_steps=self.cg_max_steps,
+                curvature_rows=self._subsample(batch),
+            )
+            for _ in range(self.n_critic_updates)
+        ]
+        return float(np.mean(losses))
+
+    def _critic_minibatches(self, batch: Batch) -> Iterator[tuple[Observations, np.ndarray]]:
+        for _ in range(self.n_critic_updates):
+            order = self._rng.permutation(len(batch))
+            for rows in chunks(len(batch), self.batch_size):
+                yield take(batch.observations, order[rows]), batch.returns[order[rows]]

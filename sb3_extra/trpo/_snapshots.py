@@ -1,0 +1,138 @@
+"""
+Saving and restoring one layer of an env: a simulator, or a wrapper of either kind.
+
+Each ``save`` function returns the function that restores what it saw, which can be called any number of times.
+"""
+
+import copy
+from collections.abc import Callable, Collection, Sequence
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+Restore = Callable[[], None]
+
+_SHARED = (
+    *(NoneType, bool, int, float, str, bytes, np.generic),
+    *(type, FunctionType, BuiltinFunctionType, MethodType, ModuleType),
+    *(gym.Space, EnvSpec),
+)
+# Settings, and what belongs to rendering.
+_NOT_STATE = frozenset(
+    {
+        *("metadata", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "class_attributes"),
+        *("screen", "clock", "surf", "isopen", "mujoco_renderer"),
+    }
+)
+_INSTRUCTIONS = (
+    "Give it two methods: get_snapshot(), which returns a copy of its state, and restore_snapshot(snapshot), which "
+    "puts that state back. Or use TRPO, which needs no snapshots"
+)
+
+
+def save_attributes(layer: Any, others: Sequence[Any], skip: Collection[str] = ()) -> Restore:
+    """Copy a layer's attributes, except for ``skip``. References to the ``others`` stay references."""
+
+    def duplicate(values: dict[str, Any]) -> dict[str, Any]:
+        return copy.deepcopy(values, {id(each): each for each in others}) if values else {}
+
+    kept = {id(each) for each in others}
+    shared, mutable, generators = {}, {}, []
+    for name, value in vars(layer).items():
+        if name in _NOT_STATE or name in skip:
+            continue
+        if isinstance(value, np.random.Generator):  # several times faster than a copy
+            generators.append((value.bit_generator, value.bit_generator.state))
+        elif not isinstance(value, _SHARED) and id(value) not in kept:
+            mutable[name] = value
+            continue
+        shared[name] = value
+    try:
+        mutable = duplicate(mutable)
+    except Exception as error:
+        raise ValueError(f"VineTRPO cannot copy {type(layer).__name__} ({error}). {_INSTRUCTIONS}") from error
+
+    def restore() -> None:
+        vars(layer).update(shared, **duplicate(mutable))
+        for generator, state in generators:
+            generator.state = state
+
+    return restore
+
+
+def save_wrapper(wrapper: Any, layers: Sequence[Any]) -> Restore:
+    return _save_custom(wrapper) if _is_custom(wrapper) else save_attributes(wrapper, layers)
+
+
+def save_simulator(env: gym.Env, layers: Sequence[Any]) -> Restore:
+    """Save an unwrapped env, with its random state."""
+    generator = env.np_random  # which this creates, if nothing has yet
+    if _is_custom(env):
+        restore_own, random_state = _save_custom(env), generator.bit_generator.state
+
+        def restore() -> None:
+            restore_own()
+            generator.bit_generator.state = random_state
+            env._np_random = generator
+
+        return restore
+    # By name, so that no simulator has to be installed.
+    modules = [kind.__module__ for kind in type(env).__mro__]
+    if any(module.startswith("gymnasium.envs.classic_control.") for module in modules):
+        return save_attributes(env, layers)
+    if "gymnasium.envs.mujoco.mujoco_env" in modules:
+        return _save_mujoco(env, layers)
+    if "gymnasium.envs.box2d.lunar_lander" in modules:
+        return _save_lunar_lander(env, layers)
+    raise ValueError(f"VineTRPO cannot restore the env {type(env).__name__}. {_INSTRUCTIONS}")
+
+
+def _is_custom(layer: Any) -> bool:
+    # On the class: a VecEnv wrapper passes other look-ups on to what it wraps.
+    return hasattr(type(layer), "get_snapshot") and hasattr(type(layer), "restore_snapshot")
+
+
+def _save_custom(layer: Any) -> Restore:
+    snapshot = layer.get_snapshot()
+    return lambda: layer.restore_snapshot(snapshot)
+
+
+def _save_mujoco(env: Any, layers: Sequence[Any]) -> Restore:
+    import mujoco
+
+    # All of it: rewards read positions derived in the previous step, and the solver starts from its last answer.
+    data = copy.copy(env.data)
+    restore_attributes = save_attributes(env, layers, skip=("model", "data"))
+
+    def restore() -> None:
+        mujoco.mj_copyData(env.data, env.model, data)
+        restore_attributes()
+
+    return restore
+
+
+def _save_lunar_lander(env: Any, layers: Sequence[Any]) -> Restore:
+    """Box2D hides its solver's state. So every restore gives one same world, close to the saved one but not exact."""
+    motions = [
+        (tuple(body.position), body.angle, tuple(body.linearVelocity), body.angularVelocity)
+        for body in (env.lander, *env.legs)
+    ]
+    restore_attributes = save_attributes(env, layers, ("world", "moon", "lander", "legs", "particles", "drawlist"))
+
+    def restore() -> None:
+        restore_attributes()  # first, so that the reset starts from one same state
+        env.reset()
+        restore_attributes()
+        env.world.DestroyBody(env.moon)
+        env.moon = env.world.CreateStaticBody()
+        env.moon.color1 = env.moon.color2 = (0.0, 0.0, 0.0)
+        env.moon.CreateEdgeFixture(vertices=[(0, 0), (env.sky_polys[-1][1][0], 0)])
+        for start, end, *_ in env.sky_polys:
+            env.moon.CreateEdgeFixture(vertices=[start, end], density=0, friction=0.1)
+        for body, motion in zip((env.lander, *env.legs), motions, strict=True):
+            body.position, body.angle, body.linearVelocity, body.angularVelocity = motion
+
+    return restore

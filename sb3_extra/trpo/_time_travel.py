@@ -1,0 +1,148 @@
+"""Returning a whole VecEnv to an earlier step, and taking detours that leave no trace."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from sb3_extra.trpo._snapshots import Restore, save_attributes, save_simulator, save_wrapper
+
+_KEEPER = "_sb3_extra_keeper"
+
+
+class _Keeper:
+    """Holds snapshots of a stack of layers, beside them: in a ``SubprocVecEnv``, in the worker."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        self._layers = layers
+        self._snapshots: dict[Hashable, list[Restore]] = {}
+        self._monitors = [layer for layer in layers if isinstance(layer, Monitor | VecMonitor)]
+        self._muted: list[dict[str, Any]] = []
+
+    def __call__(self, method: str, *args: Any) -> str | None:
+        """Call a method, and return its complaint if any: an exception would kill a ``SubprocVecEnv``'s worker."""
+        try:
+            getattr(self, method)(*args)
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def save(self, key: Hashable) -> None:
+        self._snapshots[key] = [self._save_layer(layer) for layer in self._layers if layer not in self._monitors]
+
+    def _save_layer(self, layer: Any) -> Restore:
+        if isinstance(layer, VecNormalize):  # its statistics go on
+            return save_attributes(layer, self._layers, skip=vars(layer).keys() - {"returns", "old_obs", "old_reward"})
+        if isinstance(layer, gym.Wrapper | VecEnvWrapper):
+            return save_wrapper(layer, [self, *self._layers, getattr(layer, "venv", None)])
+        return save_simulator(layer, [self, *self._layers])
+
+    def restore(self, key: Hashable) -> None:
+        for restore in self._snapshots[key]:
+            restore()
+
+    def forget(self) -> None:
+        self._snapshots.clear()
+
+    def mute(self) -> None:
+        """Give the monitors scratch records and no file."""
+        self._muted = [dict(vars(monitor)) for monitor in self._monitors]
+        for monitor in self._monitors:
+            monitor.results_writer = None
+            for name, value in vars(monitor).items():
+                if name == "rewards" or name.startswith("episode_"):
+                    vars(monitor)[name] = [] if isinstance(value, list) else np.copy(value)
+
+    def unmute(self) -> None:
+        for monitor, attributes in zip(self._monitors, self._muted, strict=True):
+            vars(monitor).update(attributes)
+
+
+def _give_keeper(env: gym.Env) -> bool:
+    layers = [env]
+    while isinstance(layers[-1], gym.Wrapper):
+        layers.append(layers[-1].env)
+    setattr(env, _KEEPER, _Keeper(layers))
+    return True
+
+
+class _GivesKeeper(type):
+    def __instancecheck__(cls, env: Any) -> bool:
+        return _give_keeper(env)
+
+
+class _Visitor(gym.Wrapper, metaclass=_GivesKeeper):
+    """``env_is_wrapped`` tests each env against a class. No other call hands a worker's env to our code."""
+
+
+class TimeTraveller:
+    """
+    Snapshots all envs of a VecEnv at once, with their wrappers.
+
+    :raises ValueError: If a part of it cannot be restored. The message says what to implement.
+    """
+
+    def __init__(self, env: VecEnv) -> None:
+        self._env = env
+        wrappers = []
+        while isinstance(env, VecEnvWrapper):
+            wrappers.append(env)
+            env = env.venv
+        self._inner, self._keeper = env, _Keeper(wrappers)
+        self._normalizers = [wrapper for wrapper in wrappers if isinstance(wrapper, VecNormalize)]
+        reached = map(_give_keeper, env.envs) if isinstance(env, DummyVecEnv) else env.env_is_wrapped(_Visitor)
+        if not all(reached):
+            raise ValueError(
+                f"VineTRPO cannot reach the envs in {type(env).__name__}. "
+                "Wrap each in Monitor, as make_vec_env does, or use DummyVecEnv"
+            )
+
+    def _everywhere(self, method: str, *args: Any) -> None:
+        for complaint in (self._keeper(method, *args), *self._inner.env_method(_KEEPER, method, *args)):
+            if complaint is not None:
+                raise ValueError(complaint)
+
+    def check(self) -> None:
+        """Raise now what ``save`` would raise later."""
+        self.save("check")
+        self.forget()
+
+    def save(self, key: Hashable) -> None:
+        self._everywhere("save", key)
+
+    def restore(self, key: Hashable) -> None:
+        self._everywhere("restore", key)
+
+    def forget(self) -> None:
+        self._everywhere("forget")
+
+    @contextmanager
+    def detour(self) -> Iterator[Callable[[np.ndarray], VecEnvStepReturn]]:
+        """Yield a ``step`` that no statistics see. Afterwards the envs are as they were, and snapshots are dropped."""
+        self.save("present")
+        self._everywhere("mute")
+        try:
+            yield self._unrecorded_step
+        finally:
+            self._everywhere("unmute")
+            self.restore("present")
+            self.forget()
+
+    def _unrecorded_step(self, actions: np.ndarray) -> VecEnvStepReturn:
+        # Frozen for this step only: a callback may save the normaliser between two steps.
+        training = [normalizer for normalizer in self._normalizers if normalizer.training]
+        for normalizer in training:
+            normalizer.training = False
+        try:
+            observations, rewards, dones, infos = self._env.step(actions)
+        finally:
+            for normalizer in training:
+                normalizer.training = True
+        for info in infos:
+            info.pop("episode", None)
+        return observations, rewards, dones, infos
