@@ -1,0 +1,342 @@
+"""The ACER algorithm."""
+
+import math
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TensorDict
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_extra.acer import _replay_file
+from sb3_extra.acer._networks import AcerNetworks, FastAcerNetworks, TorchAcerNetworks
+from sb3_extra.acer._normalization import RawRecorder, clear_padding
+from sb3_extra.acer._policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_extra.acer._replay import SequenceReplayBuffer
+from sb3_extra.acer._transitions import Transitions, segments_of
+from sb3_extra.acer._updates import DiscreteUpdate, DuelingUpdate, Statistics, Update
+from sb3_extra.common.arguments import FLAG, FRACTION, NON_NEGATIVE, POSITIVE, Rule, integer, real
+from sb3_extra.common.distributions import Categorical, row_sums
+from sb3_extra.common.files import PathOrFile
+from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
+from sb3_extra.common.rollout import Rollout
+
+SelfACER = TypeVar("SelfACER", bound="ACER")
+
+#: Segments per replayed batch by default, where there are fewer envs: one env's segment is too correlated a batch.
+_FEWEST_DEFAULT_SEGMENTS = 8
+#: The statistics that say nothing about the update on fresh experience, where π is μ.
+_OFF_POLICY_STATISTICS = ("importance_weight", "trace", "truncated_fraction")
+
+
+class ACER(ExtraOnPolicyAlgorithm):
+    """
+    Actor-critic with experience replay (Wang et al. 2017, arXiv 1611.01224).
+
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a subclass of one of ``sb3_extra.acer``'s.
+    :param env: The env to learn from, or its id.
+    :param learning_rate: The optimiser's learning rate, or a schedule.
+    :param n_steps: The length of a segment: steps per env in each rollout.
+    :param gamma: The discount factor.
+    :param replay_ratio: The mean number of replayed updates after each update on fresh experience.
+    :param buffer_size: The replay buffer's capacity in transitions, over all envs.
+    :param learning_starts: Replay starts once the buffer holds this many transitions, or is full.
+    :param n_replay_segments: Segments per replayed update; by default the number of envs, but at least 8.
+    :param correction_term: The constant c at which importance weights are truncated in the policy's gradient.
+    :param trust_region: Whether to project the policy's gradient.
+    :param delta: The bound δ on the product of that gradient with the gradient of the KL from the average policy.
+    :param alpha: The share of its weights that the average policy keeps at each update.
+    :param q_coef: The weight of the critic's loss.
+    :param ent_coef: The weight of the entropy bonus, or a schedule.
+    :param max_grad_norm: The gradient is clipped to this norm.
+    :param use_q_opc: Whether the policy's gradient uses Q_opc and not Retrace. No effect on Discrete actions.
+    :param n_sdn_samples: Actions sampled by the stochastic dueling network. No effect on Discrete actions.
+    :param learn_std: Whether σ is learned or stays at the policy's ``log_std_init``. For Box actions.
+    :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
+    :param stats_window_size: Episodes over which the logged return is averaged.
+    :param tensorboard_log: The folder for TensorBoard logs.
+    :param policy_kwargs: Arguments for the policy.
+    :param verbose: 0 for silence, 1 for logs and the choice of path.
+    :param seed: The seed of the weights, the sampling and the env.
+    :param device: The device to run on.
+    """
+
+    algorithm_name = "ACER"
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": MlpPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    argument_rules: ClassVar[dict[str, Rule]] = {
+        **ExtraOnPolicyAlgorithm.argument_rules,
+        "replay_ratio": NON_NEGATIVE,
+        "buffer_size": integer(1),
+        "learning_starts": integer(0),
+        "n_replay_segments": integer(1).or_none(),
+        "correction_term": POSITIVE,
+        "trust_region": FLAG,
+        "delta": NON_NEGATIVE,
+        "alpha": FRACTION,
+        "q_coef": NON_NEGATIVE,
+        "ent_coef": real(-math.inf, ends="()").or_schedule(),
+        "use_q_opc": FLAG,
+        "n_sdn_samples": integer(1),
+        "learn_std": FLAG,
+        "use_sde": Rule("False, as importance weights assume fresh noise at each step", lambda value: not value, bool),
+    }
+    _fast_networks_class = FastAcerNetworks
+    _torch_networks_class = TorchAcerNetworks
+
+    policy: MlpPolicy
+    #: The running average of ``policy`` that the trust region is centred on.
+    average_policy: MlpPolicy
+    replay_buffer: SequenceReplayBuffer
+
+    _average: AcerNetworks | None = None
+    _recorder: RawRecorder | None = None
+    #: The last rollout, until an update has used it.
+    _fresh: Transitions | None = None
+
+    def __init__(
+        self,
+        policy: str | type[MlpPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 7e-4,
+        *,
+        n_steps: int = 20,
+        gamma: float = 0.99,
+        replay_ratio: float = 4,
+        buffer_size: int = 50_000,
+        learning_starts: int = 1000,
+        n_replay_segments: int | None = None,
+        correction_term: float = 10.0,
+        trust_region: bool = True,
+        delta: float = 1.0,
+        alpha: float = 0.99,
+        q_coef: float = 0.5,
+        ent_coef: float | Schedule = 0.01,
+        max_grad_norm: float = 10.0,
+        use_q_opc: bool = True,
+        n_sdn_samples: int = 5,
+        learn_std: bool = False,
+        fast_path: bool = True,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            fast_path,
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            gamma=gamma,
+            gae_lambda=1.0,
+            ent_coef=ent_coef,
+            vf_coef=0.0,
+            max_grad_norm=max_grad_norm,
+            use_sde=False,
+            sde_sample_freq=-1,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+        )
+        self.replay_ratio = replay_ratio
+        self.buffer_size = buffer_size
+        self.learning_starts = learning_starts
+        self.n_replay_segments = n_replay_segments
+        self.correction_term = correction_term
+        self.trust_region = trust_region
+        self.delta = delta
+        self.alpha = alpha
+        self.q_coef = q_coef
+        self.use_q_opc = use_q_opc
+        self.n_sdn_samples = n_sdn_samples
+        self.learn_std = learn_std
+        self._finish_init(_init_setup_model)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if not (isinstance(self.policy_class, type) and issubclass(self.policy_class, MlpPolicy)):
+            raise ValueError(
+                f"policy={self.policy_class!r} is not allowed: it must be a subclass of one of sb3_extra.acer's "
+                "policies, which have a critic for Q"
+            )
+        if self.replay_ratio > 0:
+            integer(self.n_steps).check(f"with n_steps={self.n_steps}, buffer_size", self.buffer_size)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self.average_policy = type(self.policy)(
+            self.observation_space, self.action_space, self.lr_schedule, use_sde=False, **self.policy_kwargs
+        ).to(self.device)
+        self.average_policy.requires_grad_(False).set_training_mode(False)
+        self._restart_average()
+        if not hasattr(self, "replay_buffer"):
+            self.replay_buffer = SequenceReplayBuffer(self.buffer_size)
+
+    def _restart_average(self) -> None:
+        self.average_policy.load_state_dict(self.policy.state_dict())
+
+    def _collect(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer) -> Rollout | None:
+        self._fresh = None
+        if (recorder := self._current_recorder()) is None:
+            return super()._collect(env, callback, rollout_buffer)
+        recorder.start(self._last_obs)
+        try:
+            return super()._collect(env, callback, rollout_buffer)
+        finally:
+            recorder.detach()
+
+    def _current_recorder(self) -> RawRecorder | None:
+        if self.env is None or self._vec_normalize_env is None or self.replay_ratio == 0:
+            self._recorder = None
+        elif self._recorder is None or self._recorder.env is not self.env:
+            self._recorder = RawRecorder(self.env, self._vec_normalize_env)
+        return self._recorder
+
+    def _before_step(self, step: int) -> None:
+        if self._recorder is not None:
+            self._recorder.attach()
+
+    def _after_step(self, step: int, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        if self._recorder is not None:
+            self._recorder.record(step, dones)
+
+    def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
+        self._fresh = segments_of(rollout)
+        if self._recorder is not None:
+            self.replay_buffer.add(self._recorder.finish(rollout))
+        elif self.replay_ratio > 0 and self._vec_normalize_env is None:
+            self.replay_buffer.add(self._fresh)
+        return super()._finish_rollout(rollout, buffer, callback)
+
+    def _state_values(self, observations: Any) -> np.ndarray:
+        networks = self._networks if self._networks and self._networks.is_bound() else self._current_networks()
+        if not (isinstance(networks, FastAcerNetworks) and isinstance(self.action_space, spaces.Discrete)):
+            return super()._state_values(observations)
+        return row_sums(Categorical(networks.actor(observations)).probs * networks.critic(observations))
+
+    @np.errstate(all="ignore")  # an overflow shows as a non-finite gradient, which is skipped and logged
+    def train(self) -> None:
+        """Update on the last rollout, then Poisson(``replay_ratio``) times on replayed segments."""
+        self._update_learning_rate(self.policy.optimizer)
+        update = self._current_update()
+        fresh, self._fresh = self._fresh, None
+
+        self._set_training_mode(True)
+        on_policy = [] if fresh is None else [update(fresh)]
+        replayed = [update(self._replayed_segments()) for _ in range(self._n_replays())]
+        self._set_training_mode(False)
+
+        self._n_updates += len(on_policy) + len(replayed)
+        statistics = {"replay_buffer_size": len(self.replay_buffer), **_means(on_policy + replayed)}
+        for name in _OFF_POLICY_STATISTICS:
+            statistics.pop(name, None)
+        statistics.update({name: mean for name, mean in _means(replayed).items() if name in _OFF_POLICY_STATISTICS})
+        self._record(None, **statistics)
+
+    def _current_update(self) -> Update:
+        networks: Any = self._current_networks()
+        if self._n_updates == 0:
+            self._restart_average()  # the user may have put pretrained weights into the policy
+        if self._average is None or type(self._average) is not type(networks) or not self._average.is_bound():
+            self._average = type(networks)(self.average_policy)
+        shared: dict[str, Any] = {
+            "networks": networks,
+            "average": self._average,
+            "gamma": self.gamma,
+            "correction_term": self.correction_term,
+            "delta": self.delta if self.trust_region else math.inf,
+            "alpha": self.alpha,
+            "q_coef": self.q_coef,
+            "ent_coef": self._scheduled("ent_coef"),
+            "max_grad_norm": self.max_grad_norm,
+        }
+        if isinstance(self.action_space, spaces.Discrete):
+            return DiscreteUpdate(**shared)
+        has_std = isinstance(self.action_space, spaces.Box)
+        return DuelingUpdate(
+            **shared,
+            family=self._family,
+            action_space=self.action_space,
+            rng=self._rng,
+            n_sdn_samples=self.n_sdn_samples,
+            use_q_opc=self.use_q_opc,
+            fixed_std=has_std and not (self.learn_std and self.policy.log_std.requires_grad),
+        )
+
+    def _n_replays(self) -> int:
+        needed = max(1, min(self.learning_starts, self.replay_buffer.buffer_size))
+        return int(self._rng.poisson(self.replay_ratio)) if len(self.replay_buffer) >= needed else 0
+
+    def _replayed_segments(self) -> Transitions:
+        n_segments = self.n_replay_segments or max(self.n_envs, _FEWEST_DEFAULT_SEGMENTS)
+        batch = self.replay_buffer.sample(n_segments, self.n_steps, self._rng)
+        if (recorder := self._current_recorder()) is not None:
+            batch = recorder.normalized(batch)
+        clear_padding(batch.observations)
+        clear_padding(batch.finals)
+        return batch
+
+    def learn(
+        self: SelfACER,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 10,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfACER:
+        """Train, as any SB3 algorithm does. Rollouts are short, so by default only every tenth is logged."""
+        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+
+    def save_replay_buffer(self, path: PathOrFile) -> None:
+        """
+        Save the replay buffer. If that fails or is interrupted, an earlier file at ``path`` stays intact.
+
+        :param path: A path or an open binary file.
+        """
+        _replay_file.save(self.replay_buffer, path, self.observation_space, self.action_space)
+
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
+        """
+        Replace the replay buffer with a saved one, from any number of envs and any ``n_steps``.
+
+        No transition is dropped: if there are more than ``buffer_size``, the buffer is made large enough.
+
+        :param path: A path or an open binary file.
+        :param truncate_last_traj: Accepted as SB3 does. It has no effect, as every segment is complete in itself.
+        """
+        self.replay_buffer = _replay_file.load(path, self.buffer_size, self.observation_space, self.action_space)
+
+    def set_parameters(
+        self, load_path_or_dict: str | TensorDict, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        """Load parameters, as SB3 does. A policy that comes without its average becomes its own average."""
+        super().set_parameters(load_path_or_dict, exact_match, device)
+        if isinstance(load_path_or_dict, dict) and {"policy", "average_policy"} & set(load_path_or_dict) == {"policy"}:
+            self._restart_average()
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        state_dicts, tensors = super()._get_torch_save_params()
+        return [*state_dicts, "average_policy"], tensors
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_average", "_recorder", "_fresh"]
+
+
+def _means(updates: list[Statistics]) -> dict[str, float]:
+    columns = zip(Statistics._fields, zip(*updates, strict=True), strict=False)
+    return {name: sum(column) / len(column) for name, column in columns}

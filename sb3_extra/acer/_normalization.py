@@ -1,0 +1,213 @@
+"""
+Keeping replayed experience right under ``VecNormalize``, whose statistics move on after a step is stored.
+
+Experience is stored raw and normalised when it is sampled.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import (
+    VecCheckNan,
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecMonitor,
+    VecNormalize,
+    VecTransposeImage,
+)
+
+from sb3_extra.acer._transitions import Transitions, segments_of
+from sb3_extra.common.rollout import Rollout
+from sb3_extra.common.spaces import Observations, map_observations, stack
+
+#: Arrays by their key in a Dict observation. Any other observation has the one key None.
+Parts = dict[Any, np.ndarray]
+
+# VecTransposeImage touches only uint8 images, which normalised observations never are.
+_UNDERSTOOD_WRAPPERS = (VecFrameStack, VecTransposeImage, VecMonitor, VecCheckNan)
+
+
+def _parts(observations: Any) -> Parts:
+    return observations if isinstance(observations, dict) else {None: observations}
+
+
+def _whole(parts: Parts) -> Any:
+    return parts.get(None, parts)
+
+
+def clear_padding(observations: Observations) -> None:
+    """Set a frame stack's empty frames, which are stored as NaN, to the zeros that the policy saw."""
+    for array in _parts(observations).values():
+        if array.dtype.kind == "f":
+            array[np.isnan(array)] = 0
+
+
+class _Stack:
+    """How a ``VecFrameStack`` outside the normaliser joins the frames of one key, with or without a batch axis."""
+
+    def __init__(self, n_frames: int = 1, axis: int = -1) -> None:
+        self.n_frames, self._axis = n_frames, axis
+
+    def split(self, stacked: np.ndarray) -> np.ndarray:
+        """Return the frames along a new first axis, oldest first."""
+        return stacked[None] if self.n_frames == 1 else np.stack(np.split(stacked, self.n_frames, self._axis))
+
+    def join(self, frames: Any) -> np.ndarray:
+        return frames[0] if self.n_frames == 1 else np.concatenate(frames, self._axis)
+
+    def push(self, stacked: np.ndarray, frame: np.ndarray, restart: np.ndarray | None = None) -> np.ndarray:
+        """Return a new stack that ends in ``frame``, and has nothing before it in the rows to ``restart``."""
+        if self.n_frames == 1:
+            return np.array(frame)
+        # A raw zero is a value like any other, so an empty frame is NaN. float16 holds every uint8 exactly.
+        older = self.split(stacked)[1:].astype(np.promote_types(frame.dtype, np.float16))
+        if restart is not None:
+            older[:, restart] = np.nan
+        return self.join([*older, frame])
+
+
+class _FinalObservationTap:
+    """Stands between the normaliser and its env for one step, since the normaliser overwrites final observations."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        self.tapped = venv
+        self.finals: dict[int, Any] = {}
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self.tapped.step_async(actions)
+
+    def step_wait(self) -> Any:
+        result = _, _, dones, infos = self.tapped.step_wait()
+        self.finals = {env: infos[env].get("terminal_observation") for env in dones.nonzero()[0].tolist()}
+        return result
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.tapped, name)
+
+
+class RawRecorder:
+    """
+    Follows a collection, and gives its experience as it would be without the normaliser.
+
+    :param env: The outermost env.
+    :param normalizer: The ``VecNormalize`` in it.
+    """
+
+    def __init__(self, env: VecEnv, normalizer: VecNormalize) -> None:
+        self.env, self._normalizer = env, normalizer
+        outside = []
+        while env is not normalizer:
+            assert isinstance(env, VecEnvWrapper)
+            outside.append(env)
+            env = env.venv
+        stackers = [wrapper for wrapper in outside if isinstance(wrapper, VecFrameStack)]
+        self._stacker = stackers[-1] if stackers else None
+        self._unknown = [each for each in outside if type(each) not in _UNDERSTOOD_WRAPPERS] + stackers[:-1]
+        keys: Any = (normalizer.norm_obs_keys or [None]) if normalizer.norm_obs else []
+        self._stacks = {key: self._stack_of(key) for key in keys}
+        self._newest: Any = None
+
+    def _stack_of(self, key: str | None) -> _Stack:
+        if self._stacker is None:
+            return _Stack()
+        stacked: Any = self._stacker.stacked_obs
+        if key is not None:
+            stacked = stacked.sub_stacked_observations[key]
+        return _Stack(stacked.n_stack, -len(stacked.stacked_shape) if stacked.channels_first else -1)
+
+    def _convert(self, function: Any, observations: Any) -> Parts:
+        """Apply one of the normaliser's methods to each frame of the keys that it normalises."""
+        parts = _parts(observations)
+        if not self._stacks:
+            return {}
+        frames = _parts(function(_whole({key: each.split(parts[key]) for key, each in self._stacks.items()})))
+        return {key: each.join(frames[key]) for key, each in self._stacks.items()}
+
+    def _check_followed(self, seen: Any) -> None:
+        """Refuse a wrapper outside the normaliser that does to observations what replay would not."""
+        if not self._unknown:
+            return
+        parts, expected = _parts(seen), _parts(self._normalizer.normalize_obs(self._normalizer.old_obs))
+        for key, each in self._stacks.items():
+            shape = each.join([expected[key]] * each.n_frames).shape
+            if key not in parts or parts[key].shape != shape or np.any(each.split(parts[key])[-1] != expected[key]):
+                names = " or ".join(type(wrapper).__name__ for wrapper in self._unknown)
+                raise ValueError(
+                    f"{names} changes observations after VecNormalize, so ACER cannot normalise them anew for replay; "
+                    "make VecNormalize the outermost wrapper"
+                )
+
+    def start(self, seen: Any) -> None:
+        """Begin a collection at the observations ``seen``."""
+        if self._normalizer.old_obs is not self._newest:
+            # The env was reset, or stepped by someone else. Earlier frames are known only as the policy sees them.
+            self._check_followed(seen)
+            earlier, raw = self._convert(self._normalizer.unnormalize_obs, seen), _parts(self._normalizer.old_obs)
+            self._current = {}
+            for key, each in self._stacks.items():
+                frames = each.split(np.where(_parts(seen)[key] == 0, np.nan, earlier[key]))
+                self._current[key] = each.push(each.join(np.roll(frames, 1, axis=0)), raw[key])
+            self._newest = self._normalizer.old_obs
+        self._observations: list[Parts] = []
+        self._finals: dict[tuple[int, int], Parts] = {}
+        self._rewards: list[np.ndarray] = []
+        self._variances: list[float] = []
+
+    def attach(self) -> None:
+        """Call just before a step."""
+        self._tap = _FinalObservationTap(self._normalizer.venv)
+        self._normalizer.venv = self._tap  # type: ignore[assignment]
+
+    def detach(self) -> None:
+        """Leave the env's wrappers as they were, for callbacks that walk them."""
+        if isinstance(self._normalizer.venv, _FinalObservationTap):
+            self._normalizer.venv = self._normalizer.venv.tapped
+
+    def record(self, step: int, dones: np.ndarray) -> None:
+        """Call just after a step."""
+        self.detach()
+        before, stacks, self._newest = self._current, self._stacks.items(), self._normalizer.old_obs
+        for env, final in self._tap.finals.items():
+            if final is not None:
+                raw = _parts(final)
+                self._finals[step, env] = {
+                    key: each.push(before[key][env], np.asarray(raw[key])) for key, each in stacks
+                }
+        self._current = {key: each.push(before[key], _parts(self._newest)[key], dones) for key, each in stacks}
+        self._observations.append(before)
+        self._rewards.append(self._normalizer.get_original_reward())
+        self._variances.append(float(self._normalizer.ret_rms.var))
+
+    def finish(self, rollout: Rollout) -> Transitions:
+        """Return the collection's segments with raw observations and rewards."""
+        self._check_followed(rollout.last_observations)
+
+        def replaced(seen: Any, raw: Any) -> Any:
+            return _whole({**_parts(seen), **raw})
+
+        raw = copy.copy(rollout)
+        raw.observations = replaced(rollout.observations, stack(self._observations))
+        raw.last_observations = replaced(rollout.last_observations, self._current)
+        raw.truncations = {place: replaced(seen, self._finals[place]) for place, seen in rollout.truncations.items()}
+        if self._normalizer.norm_reward:
+            raw.rewards = self._raw_rewards(rollout.rewards)
+        return segments_of(raw)
+
+    def _raw_rewards(self, seen: np.ndarray) -> np.ndarray:
+        """The env's rewards, or where a callback or an outer wrapper has changed one, its worth in their units."""
+        raw, limit = np.array(self._rewards), self._normalizer.clip_reward
+        scales = np.sqrt(np.array(self._variances) + self._normalizer.epsilon)[:, None]
+        unchanged = np.abs(seen - np.clip(raw / scales, -limit, limit)) <= 1e-6 * np.abs(seen)
+        return np.where(unchanged, raw, seen * scales).astype(np.float32)
+
+    def normalized(self, raw: Transitions) -> Transitions:
+        """Return stored transitions as the policy would see them now."""
+        size, states = len(raw.rewards), raw.states()
+        states = _whole({**_parts(states), **self._convert(self._normalizer.normalize_obs, states)})
+        return raw._replace(
+            observations=map_observations(lambda array: array[:size], states),
+            finals=map_observations(lambda array: array[size:], states),
+            rewards=self._normalizer.normalize_reward(raw.rewards),
+        )

@@ -1,0 +1,112 @@
+"""SB3's actor-critic policies with ACER's critics."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.policies import ActorCriticCnnPolicy, MultiInputActorCriticPolicy
+from stable_baselines3.common.torch_layers import create_mlp
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_extra.common import policies
+
+#: The paper's σ.
+_LOG_STD_INIT = math.log(0.3)
+
+
+class MlpPolicy(policies.MlpPolicy):
+    """
+    SB3's ``ActorCriticPolicy`` with a critic for Q.
+
+    With Discrete actions ``value_net`` gives Q for each action, and V is Σ π·Q. With others it gives V, and
+    ``advantage_net`` gives the stochastic dueling network's A from the critic's features and an action.
+
+    :param log_std_init: The logarithm of σ at the start, for Box actions.
+    :param advantage_arch: The hidden layers of ``advantage_net``; by default the critic's, or [64, 64] if it has none.
+    :param kwargs: ``ActorCriticPolicy``'s arguments.
+    """
+
+    advantage_net: nn.Sequential
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        *args: Any,
+        log_std_init: float = _LOG_STD_INIT,
+        advantage_arch: list[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if advantage_arch is not None and len(advantage_arch) == 0:
+            raise ValueError(
+                f"advantage_arch={advantage_arch!r} is not allowed: it must be at least one layer, "
+                "or the best action could not depend on the state"
+            )
+        self.advantage_arch = advantage_arch
+        super().__init__(observation_space, action_space, lr_schedule, *args, log_std_init=log_std_init, **kwargs)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), "advantage_arch": self.advantage_arch}
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        super()._build(lr_schedule)
+        if isinstance(self.action_space, spaces.Discrete):
+            head = self.value_net = nn.Linear(self.mlp_extractor.latent_dim_vf, int(self.action_space.n))
+        else:
+            critic_arch = self.net_arch.get("vf") if isinstance(self.net_arch, dict) else self.net_arch
+            n_inputs = self.features_dim + spaces.flatdim(self.action_space)
+            hidden = list(self.advantage_arch or critic_arch or [64, 64])
+            self.advantage_net = nn.Sequential(*create_mlp(n_inputs, 1, hidden, self.activation_fn))
+            if self.ortho_init:
+                self.advantage_net.apply(partial(self.init_weights, gain=np.sqrt(2)))
+            head = self.advantage_net[-1]  # type: ignore[assignment]
+        if self.ortho_init:
+            # Small, because differences between actions go straight into the policy's gradient.
+            self.init_weights(head, gain=0.01)
+        self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
+
+    def _heads(self, obs: PyTorchObs) -> tuple[Distribution, th.Tensor, th.Tensor]:
+        """Return the distribution, the outputs of ``value_net``, and the critic's features."""
+        features = self.extract_features(obs)
+        if isinstance(features, tuple):
+            latent_pi = self.mlp_extractor.forward_actor(features[0])
+            latent_vf, features = self.mlp_extractor.forward_critic(features[1]), features[1]
+        else:
+            latent_pi, latent_vf = self.mlp_extractor(features)
+        return self._get_action_dist_from_latent(latent_pi), self.value_net(latent_vf), features
+
+    def _as_values(self, critic_outputs: th.Tensor) -> th.Tensor:
+        """Return V, just after a pass that has set ``action_dist`` for the same observations."""
+        if not isinstance(self.action_space, spaces.Discrete):
+            return critic_outputs
+        return (self.action_dist.distribution.probs * critic_outputs).sum(dim=1, keepdim=True)  # type: ignore[union-attr]
+
+    def forward(self, obs: th.Tensor, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """Return actions, V and the actions' log-probabilities."""
+        actions, critic_outputs, log_probs = super().forward(obs, deterministic)
+        return actions, self._as_values(critic_outputs), log_probs
+
+    def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor | None]:
+        """Return V, the actions' log-probabilities and the entropy."""
+        critic_outputs, log_probs, entropy = super().evaluate_actions(obs, actions)
+        return self._as_values(critic_outputs), log_probs, entropy
+
+    def predict_values(self, obs: PyTorchObs) -> th.Tensor:
+        """Return V."""
+        if not isinstance(self.action_space, spaces.Discrete):
+            return super().predict_values(obs)
+        return self._as_values(self._heads(obs)[1])
+
+
+class CnnPolicy(MlpPolicy, ActorCriticCnnPolicy):
+    """SB3's ``ActorCriticCnnPolicy`` with the critics of ACER's ``MlpPolicy``."""
+
+
+class MultiInputPolicy(MlpPolicy, MultiInputActorCriticPolicy):
+    """SB3's ``MultiInputActorCriticPolicy`` with the critics of ACER's ``MlpPolicy``."""

@@ -1,0 +1,122 @@
+"""
+The replay buffer's file: a zip of ``header.json`` and plain ``.npy`` arrays, with nothing pickled.
+
+The arrays are named ``<chunk>/<field>``, or ``<chunk>/<field>/<index of the key>`` for Dict observations. Chunks keep
+saving and loading from holding the buffer twice.
+"""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_extra.acer._replay import SequenceReplayBuffer
+from sb3_extra.acer._transitions import Transitions
+from sb3_extra.common.files import PathOrFile, reader, safe_writer
+
+FORMAT = "sb3_extra ACER replay buffer"
+FORMAT_VERSION = 1
+
+# SB3's callbacks and RL Zoo name the file so, although this one is no pickle.
+_SUFFIX = "pkl"
+_CHUNK_BYTES = 2**25
+_OBSERVATION_FIELDS = ("observations", "finals")
+
+
+def _describe(space: spaces.Space) -> Any:
+    """What must be equal for stored values to mean the same, as JSON."""
+    if isinstance(space, spaces.Dict):
+        return {key: _describe(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Box):
+        return f"Box({space.shape}, {space.dtype})"
+    if isinstance(space, spaces.MultiDiscrete):
+        return f"MultiDiscrete({space.nvec.tolist()})"
+    if isinstance(space, spaces.Discrete):
+        return f"Discrete({int(space.n)})"
+    return f"MultiBinary({space.shape})"
+
+
+def _members(chunk: int, field: str, observations: Any) -> dict[str, str] | str:
+    """The name of a field's array, or their names by key."""
+    if field in _OBSERVATION_FIELDS and isinstance(observations, dict):
+        return {key: f"{chunk}/{field}/{index}.npy" for index, key in enumerate(sorted(observations))}
+    return f"{chunk}/{field}.npy"
+
+
+def save(
+    buffer: SequenceReplayBuffer, path: PathOrFile, observation_space: spaces.Space, action_space: spaces.Space
+) -> None:
+    header = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "observation_space": _describe(observation_space),
+        "action_space": _describe(action_space),
+        "size": len(buffer),
+    }
+    with safe_writer(path, _SUFFIX) as file, zipfile.ZipFile(file, "w") as archive:
+        n_chunks = 0
+        for chunk in buffer.chunks(_CHUNK_BYTES):
+            for field, value in chunk._asdict().items():
+                _write(archive, _members(n_chunks, field, header["observation_space"]), value)
+            n_chunks += 1
+        archive.writestr("header.json", json.dumps({**header, "n_chunks": n_chunks}))
+
+
+def _write(archive: zipfile.ZipFile, name: dict[str, str] | str, value: Any) -> None:
+    if isinstance(name, dict):
+        for key in name:
+            _write(archive, name[key], value[key])
+        return
+    with archive.open(name, "w", force_zip64=True) as member:
+        np.lib.format.write_array(member, value, allow_pickle=False)
+
+
+def _read(archive: zipfile.ZipFile, name: dict[str, str] | str) -> Any:
+    if isinstance(name, dict):
+        return {key: _read(archive, each) for key, each in name.items()}
+    with archive.open(name) as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        member.read()  # the checksum is compared at the member's end
+    return array
+
+
+@contextmanager
+def _damage_named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+        raise ValueError(f"{name} is truncated, damaged or not a replay buffer saved by ACER ({error})") from None
+
+
+def load(
+    path: PathOrFile, buffer_size: int, observation_space: spaces.Space, action_space: spaces.Space
+) -> SequenceReplayBuffer:
+    """Return a buffer with all of the file's transitions, larger than ``buffer_size`` if they need it."""
+    with reader(path, _SUFFIX) as file:
+        name = getattr(file, "name", "the given file")
+        with _damage_named(name):
+            archive = zipfile.ZipFile(file)
+            header = json.loads(archive.read("header.json"))
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+        if header["version"] > FORMAT_VERSION:
+            raise ValueError(
+                f"{name} has format version {header['version']}, and this release reads up to {FORMAT_VERSION}; "
+                "upgrade sb3_extra"
+            )
+        for key, space in (("observation_space", observation_space), ("action_space", action_space)):
+            if header[key] != _describe(space):
+                raise ValueError(f"{name} was saved with {key} {header[key]}, but this model has {_describe(space)}")
+
+        buffer = SequenceReplayBuffer(max(buffer_size, header["size"]))
+        for chunk in range(header["n_chunks"]):
+            with _damage_named(name):
+                names = (_members(chunk, field, header["observation_space"]) for field in Transitions._fields)
+                transitions = Transitions._make(_read(archive, each) for each in names)
+            buffer.add(transitions)
+    return buffer

@@ -1,0 +1,193 @@
+"""One gradient step on a batch of segments: with Q for every action, or with the stochastic dueling network."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_extra.acer._networks import AcerNetworks
+from sb3_extra.acer._policy_gradient import (
+    discrete_direction,
+    discrete_kl_gradient,
+    probabilities,
+    project,
+    sampled_direction,
+    through_softmax,
+)
+from sb3_extra.acer._retrace import retrace, truncated_weights, value_targets
+from sb3_extra.acer._transitions import Transitions
+from sb3_extra.common.distributions import Categorical, Distribution, Family, row_sums
+
+#: Importance weights are logged up to this, so that one cannot overflow the mean.
+_LARGEST_LOGGED_WEIGHT = 1e6
+
+
+class Statistics(NamedTuple):
+    """Means over one batch, under the names that they are logged by."""
+
+    importance_weight: float
+    trace: float
+    truncated_fraction: float
+    projected_fraction: float
+    kl_to_average: float
+    entropy: float
+    value_loss: float
+    skipped_fraction: float
+
+
+def encode_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
+    """Return actions, with any leading axes, as the advantage network's inputs."""
+    if isinstance(space, spaces.Box):
+        low, high = space.low.ravel(), space.high.ravel()
+        # Clipped as the env gets them: beyond a bound, all actions have the same value.
+        scale = 2 / np.where(high > low, high - low, 1)
+        return (np.minimum(np.maximum(actions, low), high) - (low + high) / 2) * scale
+    if isinstance(space, spaces.MultiDiscrete):
+        return np.concatenate([actions[..., [index]] == np.arange(n) for index, n in enumerate(space.nvec)], axis=-1)
+    return actions
+
+
+def _mean(array: np.ndarray) -> float:
+    return float(np.add.reduce(array)) / len(array)
+
+
+def _padded(cotangent: np.ndarray, n_states: int) -> np.ndarray:
+    """Add rows of zeros for the final observations, which serve only as targets."""
+    padded = np.zeros((n_states, cotangent.shape[1]), dtype=np.float32)
+    padded[: len(cotangent)] = cotangent
+    return padded
+
+
+@dataclass(kw_only=True)
+class Update(ABC):
+    """The settings are ``ACER``'s. ``delta`` is infinite with the trust region off."""
+
+    networks: AcerNetworks
+    average: AcerNetworks
+    gamma: float
+    correction_term: float
+    delta: float
+    alpha: float
+    q_coef: float
+    ent_coef: float
+    max_grad_norm: float
+
+    @abstractmethod
+    def __call__(self, batch: Transitions) -> Statistics:
+        """Step the networks, and move the average policy after them."""
+
+    def _finish(
+        self,
+        stepped: bool,
+        policy: Distribution,
+        average: Distribution,
+        batch: Transitions,
+        log_rho: np.ndarray,
+        traces: np.ndarray,
+        projected: np.ndarray,
+        *errors: np.ndarray,
+    ) -> Statistics:
+        if stepped:
+            self.average.move_towards(self.networks, 1 - self.alpha)
+        size = len(log_rho)
+        return Statistics(
+            importance_weight=_mean(truncated_weights(log_rho, _LARGEST_LOGGED_WEIGHT)),
+            trace=_mean(traces),
+            truncated_fraction=np.count_nonzero(log_rho > np.log(self.correction_term)) / size,
+            projected_fraction=np.count_nonzero(projected) / size,
+            kl_to_average=_mean(policy.kl_from(average)),
+            entropy=_mean(policy.entropy(batch.actions)),
+            value_loss=sum(0.5 * float(error.dot(error)) for error in errors) / size,
+            skipped_fraction=float(not stepped),
+        )
+
+
+class DiscreteUpdate(Update):
+    def __call__(self, batch: Transitions) -> Statistics:
+        size, actions = len(batch.rewards), batch.actions[:, 0]
+        taken = np.arange(size), actions
+        logits, all_q = self.networks.forward(batch.states())
+        everywhere = Categorical(logits)
+        all_values = row_sums(everywhere.probs * all_q)
+        policy, q, values = everywhere[:size], all_q[:size], all_values[:size]
+        average = Categorical(self.average.actor.outputs(batch.observations))
+
+        all_log_rho = policy.log_probs - Categorical(batch.behaviour).log_probs
+        log_rho, q_taken = all_log_rho[taken], q[taken]
+        traces = truncated_weights(log_rho)
+        q_ret = retrace(batch.rewards, q_taken, batch.next_values(all_values), traces, batch.continues, self.gamma)
+
+        probs = probabilities(policy.log_probs)
+        direction = discrete_direction(
+            probs, all_log_rho, actions, q_ret - values, q - values[:, None], self.correction_term, self.ent_coef
+        )
+        direction, projected = project(direction, discrete_kl_gradient(probs, average.probs), self.delta)
+
+        error = q_taken - q_ret
+        actor_cotangent = _padded(through_softmax(probs, direction) * (-1 / size), len(logits))
+        critic_cotangent = np.zeros_like(all_q)
+        critic_cotangent[taken] = error * (self.q_coef / size)
+        stepped = self.networks.descend(actor_cotangent, critic_cotangent, self.max_grad_norm)
+        return self._finish(stepped, policy, average, batch, log_rho, traces, projected, error)
+
+
+@dataclass(kw_only=True)
+class DuelingUpdate(Update):
+    family: Family
+    action_space: spaces.Space
+    rng: np.random.Generator
+    n_sdn_samples: int
+    use_q_opc: bool
+    #: Whether the distribution has a σ that is not learned, and so no part of its statistics φ.
+    fixed_std: bool
+
+    def _draw(self, parameters: np.ndarray, n_samples: int) -> np.ndarray:
+        noise = self.family.noise(self.rng, n_samples * len(parameters))
+        return self.family.sample(np.tile(parameters, (n_samples, 1)), noise).reshape(n_samples, len(parameters), -1)
+
+    def __call__(self, batch: Transitions) -> Statistics:
+        size, n_dimensions = batch.actions.shape
+        parameters, all_values = self.networks.forward(batch.states())
+        policy, values = self.family(parameters[:size]), all_values[:size, 0]
+        behaviour, average = self.family(batch.behaviour), self.family(self.average.actor.outputs(batch.observations))
+
+        # The action taken, then the dueling network's samples, then the bias correction's.
+        actions = np.concatenate((batch.actions[None], self._draw(parameters[:size], self.n_sdn_samples + 1)))
+        encoded = encode_actions(self.action_space, actions)
+        advantages = self.networks.advantages(encoded[:-1], learn=True)
+        baseline = np.add.reduce(advantages[1:]) / self.n_sdn_samples
+        q = values + advantages[0] - baseline
+        fresh_advantages = self.networks.advantages(encoded[-1:], learn=False)[0] - baseline
+
+        log_rho = policy.log_prob(batch.actions) - behaviour.log_prob(batch.actions)
+        traces = truncated_weights(log_rho / n_dimensions)
+        next_values, continues = batch.next_values(all_values[:, 0]), batch.continues
+        q_ret = retrace(batch.rewards, q, next_values, traces, continues, self.gamma)
+        returns = retrace(batch.rewards, q, next_values, None, continues, self.gamma) if self.use_q_opc else q_ret
+
+        direction = sampled_direction(
+            policy,
+            behaviour,
+            batch.actions,
+            returns - values,
+            actions[-1],
+            fresh_advantages,
+            self.correction_term,
+            self.ent_coef,
+        )
+        statistics = slice(n_dimensions if self.fixed_std else None)
+        direction, projected = project(direction[:, statistics], policy.kl_gradient(average)[:, statistics], self.delta)
+
+        q_error, value_error = q - q_ret, values - value_targets(values, q, q_ret, log_rho)
+        weight = self.q_coef / size
+        advantage_cotangent = np.empty_like(advantages)
+        advantage_cotangent[0], advantage_cotangent[1:] = weight * q_error, (-weight / self.n_sdn_samples) * q_error
+        stepped = self.networks.descend(
+            _padded(direction * (-1 / size), len(parameters)),
+            _padded(weight * (q_error + value_error)[:, None], len(parameters)),
+            self.max_grad_norm,
+            advantage_cotangent,
+        )
+        return self._finish(stepped, policy, average, batch, log_rho, traces, projected, q_error, value_error)
