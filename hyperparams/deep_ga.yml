@@ -1,0 +1,41 @@
+# A VecEnv steps all its slots, so keep the episodes of each stage of a generation a multiple of n_envs.
+
+# untested
+default:
+  policy: MlpPolicy
+  n_envs: 8
+  n_timesteps: 5000000
+  normalize: "dict(norm_obs=True, norm_reward=False)"
+  mutation_std: lin_0.05
+  max_episode_steps: 10000
+
+# untested: the settings of Such et al. 2017. Fitness must be the whole game's score, unclipped.
+atari:
+  policy: CnnPolicy
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper:
+        terminal_on_life_loss: false
+        clip_reward: false
+  frame_stack: 4
+  n_envs: 10
+  n_timesteps: 250000000
+  population_size: 1000
+  n_parents: 20
+  mutation_std: 0.002
+  n_elite_candidates: 10
+  n_elite_episodes: 30
+  max_episode_steps: 5000
+
+# tuned
+HalfCheetah-v5: &half-cheetah
+  policy: MlpPolicy
+  n_envs: 16
+  n_timesteps: 5000000
+  normalize: "dict(norm_obs=True, norm_reward=False)"
+  population_size: 48
+  n_parents: 3
+  mutation_std: lin_0.03
+  n_elite_candidates: 8
+  n_elite_episodes: 4
+  rerank_parents: true
+  policy_kwargs: "dict(net_arch=[64])"

@@ -1,0 +1,114 @@
+"""Deterministic policies with no critic."""
+
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import (
+    BaseFeaturesExtractor,
+    CombinedExtractor,
+    FlattenExtractor,
+    NatureCNN,
+    create_mlp,
+)
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
+
+from sb3_extra.common.policies import OffsetPolicy
+
+
+class MlpPolicy(OffsetPolicy):
+    """
+    A network that maps an observation to one action, whatever ``predict`` is told about ``deterministic``.
+
+    Box actions are a tanh of its outputs, scaled to the bounds. Discrete ones are the largest output's index, and
+    binary ones the outputs' signs.
+
+    :param observation_space: The observation space.
+    :param action_space: The action space.
+    :param net_arch: The hidden layers' widths, or SB3's dict, of which "pi" is used. By default two of 64, or none
+        after a ``NatureCNN``.
+    :param activation_fn: The hidden layers' activation.
+    :param features_extractor_class: The features extractor. By default the one that the policy is named for.
+    :param features_extractor_kwargs: Arguments for it.
+    :param normalize_images: Whether to divide images by 255.
+    """
+
+    _default_extractor: type[BaseFeaturesExtractor] = FlattenExtractor
+    features_extractor: BaseFeaturesExtractor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        activation_fn: type[nn.Module] = nn.Tanh,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+    ) -> None:
+        super().__init__(
+            observation_space,
+            action_space,
+            features_extractor_class or self._default_extractor,
+            features_extractor_kwargs,
+            normalize_images=normalize_images,
+            squash_output=isinstance(action_space, spaces.Box),
+        )
+        if net_arch is None:
+            net_arch = [] if self.features_extractor_class is NatureCNN else [64, 64]
+        self.net_arch = list(net_arch.get("pi", []) if isinstance(net_arch, dict) else net_arch)
+        self.activation_fn = activation_fn
+        self.features_extractor = self.make_features_extractor()
+        self.action_net = nn.Sequential(
+            *create_mlp(self.features_extractor.features_dim, spaces.flatdim(action_space), self.net_arch, activation_fn)
+        )
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {
+            **super()._get_constructor_parameters(),
+            "net_arch": self.net_arch,
+            "activation_fn": self.activation_fn,
+            "features_extractor_class": self.features_extractor_class,
+            "features_extractor_kwargs": self.features_extractor_kwargs,
+        }
+
+    def forward(self, obs: PyTorchObs) -> th.Tensor:
+        """Return a batch of actions, counted from zero or within [-1, 1]."""
+        outputs = self.action_net(self.extract_features(obs, self.features_extractor))
+        space = self.action_space
+        if isinstance(space, spaces.Discrete):
+            return outputs.argmax(dim=1)
+        if isinstance(space, spaces.MultiDiscrete):
+            return th.stack([part.argmax(dim=1) for part in outputs.split(space.nvec.tolist(), dim=1)], dim=1)
+        if isinstance(space, spaces.MultiBinary):
+            return (outputs > 0).to(th.int8)
+        return th.tanh(outputs)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        return self(observation)
+
+    def unscale_action(self, scaled_action: Any) -> Any:
+        assert isinstance(self.action_space, spaces.Box)
+        # Rounding can carry a saturated tanh just past the bound.
+        return super().unscale_action(scaled_action).clip(self.action_space.low, self.action_space.high)
+
+
+class CnnPolicy(MlpPolicy):
+    """``MlpPolicy`` on SB3's ``NatureCNN``."""
+
+    _default_extractor = NatureCNN
+
+
+class MultiInputPolicy(MlpPolicy):
+    """``MlpPolicy`` on SB3's ``CombinedExtractor``, for Dict observations."""
+
+    _default_extractor = CombinedExtractor
+
+
+POLICY_ALIASES: dict[str, type[BasePolicy]] = {
+    "MlpPolicy": MlpPolicy,
+    "CnnPolicy": CnnPolicy,
+    "MultiInputPolicy": MultiInputPolicy,
+}

@@ -1,0 +1,155 @@
+"""What runs in a worker, on any backend, and the messages to and from it."""
+
+import pickle
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import cloudpickle
+import gymnasium as gym
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+
+from sb3_extra.deep_ga._genome import Decoder, Genome
+from sb3_extra.deep_ga._player import Conditions, Job, Outcome, Player, Rules
+from sb3_extra.deep_ga._policies import MlpPolicy
+
+EnvFactory = Callable[[], gym.Env | VecEnv]
+
+# The rest of an info may be large, or impossible to pickle.
+_RELAYED_KEYS = ("episode", "is_success", "TimeLimit.truncated")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """
+    All that a worker is told once, at its start. Only here do weights travel.
+
+    :param env_factory: Builds its env.
+    :param policy: The network, for its structure and its buffers.
+    :param rules: How to play.
+    :param decoder: Holds the present parents, so that a worker that joins late need not replay their history.
+    :param normalization: The attributes of the model's ``VecNormalize``, if it has one.
+    """
+
+    env_factory: EnvFactory
+    policy: MlpPolicy
+    rules: Rules
+    decoder: Decoder
+    normalization: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Episodes to play, and the parents whose weights to hold from now on."""
+
+    jobs: dict[int, Job]
+    parents: tuple[Genome, ...]
+    conditions: Conditions
+
+
+class Played(NamedTuple):
+    """An episode that ended at the task's env step number ``position``, counted from zero."""
+
+    position: int
+    job: int
+    outcome: Outcome
+    info: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Report:
+    n_steps: int
+    episodes: list[Played]
+
+
+class WorkerTraceback(Exception):
+    """Shows where in a worker an exception arose."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception in a worker. Sent as a result, so that it is never mistaken for the worker's death."""
+
+    pickled: bytes
+    summary: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        pickled = b""
+        with suppress(Exception):
+            pickled = cloudpickle.dumps(error)
+        return cls(pickled, f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
+
+    def exception(self) -> Exception:
+        try:
+            error = pickle.loads(self.pickled)
+        except Exception:
+            error = RuntimeError(f"a worker raised {self.summary}")
+        error.__cause__ = WorkerTraceback(f"\n{self.traceback}")
+        return error
+
+
+def _build_env(setup: Setup) -> VecEnv:
+    env = setup.env_factory()
+    if not isinstance(env, gym.Env | VecEnv):
+        raise ValueError(f"env_factory returned {env!r}: it must return a gymnasium.Env or a VecEnv")
+    settings = setup.normalization
+    normalizer = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
+    if normalizer is not None and (not settings or normalizer.norm_obs != settings["norm_obs"]):
+        raise ValueError("the env from env_factory has a VecNormalize that the model's env does not have")
+    env = BaseAlgorithm._wrap_env(env)
+    if normalizer is None and settings:
+        env = VecNormalize(env, norm_obs=settings["norm_obs"], norm_obs_keys=settings["norm_obs_keys"])
+    for name in ("observation_space", "action_space"):
+        if getattr(env, name) != getattr(setup.policy, name):
+            raise ValueError(
+                f"the env from env_factory has the {name} {getattr(env, name)}, but the model's is "
+                f"{getattr(setup.policy, name)}: give both the same wrappers"
+            )
+    return env
+
+
+class Worker:
+    """Answers one call at a time."""
+
+    _player: Player
+    _decoder: Decoder
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Return what the method returns, or a ``Failure``."""
+        try:
+            return getattr(self, method)(*arguments)
+        except Exception as error:
+            return Failure.of(error)
+
+    def start(self, pickled_setup: bytes) -> int:
+        """Build the env, and return its number of slots."""
+        th.set_num_threads(1)
+        setup = pickle.loads(pickled_setup)
+        self._decoder = setup.decoder
+        self._player = Player(_build_env(setup), setup.policy, setup.rules)
+        return self._player.env.num_envs
+
+    def play(self, task: Task) -> Report:
+        self._decoder = self._decoder.holding(task.parents)
+        player, n_steps = self._player, 0
+        outcomes: dict[int, Outcome] = {}
+        episodes = []
+        for step in player.play(task.jobs, self._decoder, task.conditions, outcomes):
+            for ending in sorted(player.endings, key=lambda each: each.slot):
+                outcome, info = outcomes[ending.job], step["infos"][ending.slot]
+                relayed = {key: info[key] for key in _RELAYED_KEYS if key in info}
+                relayed.setdefault("episode", {"r": round(outcome.total_reward, 6), "l": ending.length})
+                episodes.append(Played(n_steps + ending.slot, ending.job, outcome, relayed))
+            n_steps += player.env.num_envs
+            if n_steps >= task.conditions.steps_left:
+                break
+        return Report(n_steps, episodes)
+
+    def close(self) -> None:
+        self._player.env.close()
