@@ -1,0 +1,141 @@
+"""benchmarks/learning.py."""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from benchmarks import learning
+from benchmarks._learning import measure, records, runner
+from benchmarks._learning.records import Run
+from benchmarks._learning.report import BEGIN, END
+from tests.zoo.helpers import final_model, run_folder, tiny_config
+
+RESULTS = Path("results")
+
+
+def bench(line):
+    learning.main([*line.split(), "--results", str(RESULTS)])
+
+
+def add_record(run, mean, **changes):
+    record = {**vars(run), "config": run.config(), "mean": mean, "std": 0, "eval_episodes": 50, "steps": 100_000}
+    record |= {"wall_seconds": 10 + run.seed, "cpu_seconds": 9, "curve": [[10, 0], [100_000, mean]]}
+    records.write(record | changes, RESULTS)
+
+
+@pytest.fixture
+def shipped(monkeypatch):
+    """A shipped config that a test may edit."""
+    path = Path("shipped.yml")
+    path.write_text("default: {policy: MlpPolicy, n_timesteps: 100000}\n")
+    monkeypatch.setattr(records, "config_file", lambda algo: path)
+    return path
+
+
+def test_a_run_leaves_a_record_and_a_failure_does_not_stop_the_others(capsys, monkeypatch, tmp_path):
+    variant = "--seeds 3 --label tiny --n-timesteps 128 --hyperparams n_envs:1 n_steps:64 --eval-episodes 4"
+    with pytest.raises(SystemExit, match="1 of 2 runs failed"):
+        bench(f"run --algos ppo_penalty --envs Nope-v0 CartPole-v1 --jobs 2 {variant}")
+    printed = capsys.readouterr()
+    assert "Nope-v0 not found" in printed.err
+    (path,) = RESULTS.glob("*/*")
+    record = json.loads(path.read_text())
+    assert (record["steps"], record["config"]["n_steps"], record["eval_episodes"]) == (128, 64, 4)
+    assert record["wall_seconds"] > 0 and record["cpu_seconds"] > 0 and record["curve"][-1][0] == 128
+    assert f"seed 3: {record['mean']:.1f}" in printed.out
+    assert "/" not in path.read_text()
+
+    monkeypatch.setattr(runner, "Training", lambda run: pytest.fail("repeated a finished run"))
+    bench(f"run --algos ppo_penalty --envs CartPole-v1 {variant}")
+    assert "already recorded" in capsys.readouterr().out
+
+
+def test_the_score_is_the_final_models_with_its_statistics(command):
+    import pickle
+
+    command(f"train {tiny_config('ppo_penalty', normalize=True)} --env Pendulum-v1")
+    folder, model = run_folder("ppo_penalty", env="Pendulum-v1"), final_model("ppo_penalty", env="Pendulum-v1")
+    statistics = pickle.loads((folder / "Pendulum-v1/vecnormalize.pkl").read_bytes())
+    env, returns = gym.make("Pendulum-v1"), [0.0, 0.0]
+    for index in range(2):
+        observation, _ = env.reset(seed=measure.FIRST_EVALUATION_SEED + index)
+        for _ in range(200):
+            action, _ = model.predict(statistics.normalize_obs(observation), deterministic=True)
+            observation, reward, *_ = env.step(action)
+            returns[index] += reward
+    result = measure.measure("ppo_penalty", "Pendulum-v1", 0, folder, 2)
+    assert (result["mean"], result["std"]) == pytest.approx((np.mean(returns), np.std(returns)), abs=0.02)
+
+
+def test_the_curve_averages_episodes_over_equal_spans_of_steps():
+    curve = measure.training_curve(np.full(100, 10), np.arange(100.0), steps=2000)
+    assert curve == [[40 * (point + 1), 2 * point + 0.5] for point in range(50)]
+
+
+def test_only_a_real_change_of_the_config_outdates_a_record(shipped):
+    run = Run("acer", "CartPole-v1", 0)
+    add_record(run, 1.0)
+    shipped.write_text("default: {n_timesteps: 1e5, policy: MlpPolicy}\nAcrobot-v1: {}\n")
+    assert runner._finished(run, RESULTS, 50) and not runner._finished(run, RESULTS, 100)
+    shipped.write_text("default: {n_timesteps: 1e5, policy: MlpPolicy, gamma: 0.9}\n")
+    assert not runner._finished(run, RESULTS, 50)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("run --algos ppo --envs CartPole-v1 --n-timesteps 10", "--label"),
+        ("run --algos ppo pop --envs CartPole-v1", "'pop'"),
+        ("run --algos ppo --envs CartPole-v1 --seeds -1", "negative"),
+        ("report", "no current records"),
+    ],
+)
+def test_a_wrong_command_line_is_refused_before_any_run(line, words):
+    with pytest.raises(SystemExit, match=words):
+        bench(line)
+    assert not RESULTS.exists()
+
+
+def test_the_report_judges_each_cell_and_keeps_the_rest_of_the_page(shipped):
+    for seed, mean in enumerate([490, 495, 500]):
+        add_record(Run("acer", "CartPole-v1", seed), mean)
+        add_record(Run("npg", "CartPole-v1", seed), mean - 1)
+    add_record(Run("acktr", "CartPole-v1", 0), 500)
+    add_record(Run("deep_ga", "CartPole-v1", 0), 500, config={"n_timesteps": 5})
+    add_record(Run("acer", "CartPole-v1", 0, "ratio-16", {"note": "a|<b>"}), 16)
+    add_record(Run("acer", "CartPole-v1", 0, "ratio-4", {"replay_ratio": "4"}), 4)
+    page = Path("docs/results.md")
+    page.parent.mkdir()
+    page.write_text(f"before\n{BEGIN}\nold numbers\n{END}\nafter\n")
+    bench("report --docs docs")
+    text = page.read_text()
+    assert text.startswith(f"before\n{BEGIN}") and text.endswith(f"{END}\nafter\n") and "old numbers" not in text
+    assert "| acer | 495.0 ± 5.0 | 490, 495, 500 | 100k | 11 | 9 | 495 | met |" in text
+    assert "| npg | 494.0 ± 5.0 | 489, 494, 499 | 100k | 11 | 9 | 495 | missed |" in text
+    assert "| 495 | met on 1 of 3 seeds run |" in text
+    assert "| deep_ga | not measured with this config |" in text and "| trpo_extra | not measured |" in text
+    assert text.index("| ratio-4 | replay_ratio:4 | 4.0 |") < text.index(r"| ratio-16 | note:a\|\<b\> | 16.0 |")
+    images = sorted(image.name for image in Path("docs/img").iterdir())
+    assert images == ["learning-acer-variants.png", "learning-small.png"]
+    assert all(f"(img/{image})" in text for image in images)
+
+
+def test_a_run_over_the_targets_budget_does_not_meet_it(shipped):
+    shipped.write_text("default: {n_timesteps: 2e6}\n")
+    add_record(Run("acer", "CartPole-v1", 0), 500, curve=[])
+    bench("report --docs docs")
+    assert "| 495 | over budget |" in Path("docs/results.md").read_text()
+
+
+def test_a_page_without_markers_and_a_broken_record_are_left_alone(shipped):
+    add_record(Run("acer", "CartPole-v1", 0), 500)
+    Path("results.md").write_text("my notes")
+    with pytest.raises(SystemExit, match="needs the lines"):
+        bench("report --docs .")
+    assert Path("results.md").read_text() == "my notes"
+    (RESULTS / "acer/cut.json").write_text('{"algo": ')
+    with pytest.raises(SystemExit, match=r"cut\.json is not a run's record"):
+        bench("report --docs docs")

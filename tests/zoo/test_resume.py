@@ -1,0 +1,86 @@
+"""Resuming and playing a model with the state that it had."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from stable_baselines3.common.vec_env import VecNormalize
+
+from tests.zoo.helpers import algorithm, final_model, run_folder, saved_config, tiny_config
+
+RUN = run_folder("ppo_penalty")
+
+
+def n_observations(path):
+    return round(pickle.loads(Path(path).read_bytes()).obs_rms.count)
+
+
+@pytest.fixture
+def loaded_counts(monkeypatch):
+    """How many observations were behind each set of statistics that gets loaded."""
+    counts, load = [], VecNormalize.load
+
+    def spy(path, env):
+        counts.append(n_observations(path))
+        return load(path, env)
+
+    monkeypatch.setattr(VecNormalize, "load", spy)
+    return counts
+
+
+def test_resuming_keeps_the_adapted_beta(command):
+    flags = tiny_config("ppo_penalty", initial_beta=1, target_kl=1e-9)  # Unreachable: each update doubles it.
+    command(f"train {flags} -n 96")
+    assert final_model("ppo_penalty").beta == 2**3
+    command(f"train {flags} -n 64 -i {RUN}/CartPole-v1.zip")
+    assert final_model("ppo_penalty", 2).beta == 2**5
+
+
+def test_each_model_plays_with_its_own_statistics(command, loaded_counts):
+    command(f"train {tiny_config('ppo_penalty', normalize=True)} --save-freq 64 --eval-freq 100 --eval-episodes 1")
+    best_at = algorithm("ppo_penalty").load(RUN / "best_model.zip").num_timesteps
+    for choice in ("--load-checkpoint 64", "--load-best", ""):
+        command(f"enjoy --algo ppo_penalty --no-render -n 1 {choice}")
+    command("record_video --algo ppo_penalty --no-render -n 2 --load-checkpoint 128")
+    assert loaded_counts == [steps + 2 for steps in (64, best_at, 256, 128)]  # The first reset counts too.
+
+
+def test_a_checkpoint_of_a_killed_run_resumes_with_its_statistics(command):
+    flags = tiny_config("ppo_penalty", normalize=True)
+    command(f"train {flags} --save-freq 64 --eval-freq -1")
+    (RUN / "CartPole-v1/vecnormalize.pkl").unlink()  # Written only at the end.
+    command(f"train {flags} -n 32 -i {RUN}/rl_model_128_steps.zip")
+    assert n_observations(run_folder("ppo_penalty", 2) / "CartPole-v1/vecnormalize.pkl") == (2 + 128) + (2 + 32)
+
+
+def test_a_resumed_run_stays_normalised_if_the_flag_is_not_repeated(command):
+    flags = tiny_config("ppo_penalty")
+    command(f"train {flags} -n 32 -params normalize:true")
+    command(f"train {flags} -n 32 -i {RUN}/CartPole-v1.zip")
+    assert saved_config("ppo_penalty", 2)["normalize"] is True
+    assert n_observations(run_folder("ppo_penalty", 2) / "CartPole-v1/vecnormalize.pkl") == 2 * (2 + 32)
+
+
+def test_a_model_without_its_statistics_is_not_resumed_with_fresh_ones(command, refusal):
+    flags = tiny_config("ppo_penalty", normalize=True)
+    command(f"train {flags} -n 32")
+    shutil.copy(RUN / "CartPole-v1.zip", "alone.zip")
+    assert "alone.zip has no normalisation statistics" in refusal(f"train {flags} -i alone.zip")
+
+
+def test_a_truncated_model_gets_one_message(command, refusal):
+    flags = tiny_config("ppo_penalty")
+    command(f"train {flags} -n 32")
+    model = RUN / "CartPole-v1.zip"
+    model.write_bytes(model.read_bytes()[:1000])
+    assert "CartPole-v1.zip" in refusal(f"train {flags} -i {model}")
+    assert "CartPole-v1.zip" in refusal("enjoy --algo ppo_penalty --no-render")
+
+
+def test_the_configs_env_kwargs_reach_evaluation_and_playing(command):
+    flags = tiny_config("ppo_penalty", env_kwargs={"sutton_barto_reward": True})  # -1 an episode, not +1 a step
+    command(f"train {flags} -n 32 --eval-freq 32")
+    np.testing.assert_array_equal(np.load(RUN / "evaluations.npz")["results"], -1)
+    assert "Mean reward: -1.00" in command("enjoy --algo ppo_penalty --no-render -n 300")

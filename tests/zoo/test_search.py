@@ -1,0 +1,60 @@
+"""Hyperparameter search with Optuna."""
+
+import gymnasium as gym
+import optuna
+import pytest
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_extra.zoo._catalog import CLASS_NAMES
+from tests.zoo.helpers import algorithm, final_model, tiny_config
+
+
+class Corners(optuna.samplers.RandomSampler):
+    """Draws the ends of numeric ranges, where invalid combinations would lie."""
+
+    def sample_independent(self, study, trial, name, distribution):
+        if isinstance(distribution, optuna.distributions.CategoricalDistribution):
+            return super().sample_independent(study, trial, name, distribution)
+        ends = optuna.distributions.CategoricalDistribution([distribution.low, distribution.high])
+        return super().sample_independent(study, trial, name, ends)
+
+
+@pytest.mark.parametrize("algo", CLASS_NAMES)
+@pytest.mark.parametrize(("env_id", "n_envs"), [("CartPole-v1", 1), ("Pendulum-v1", 3)])
+def test_every_draw_builds_a_model_and_converts_back(algo, env_id, n_envs):
+    from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+
+    env = make_vec_env(env_id, n_envs)
+    n_actions = 1 if isinstance(env.action_space, gym.spaces.Box) else 0
+    study = optuna.create_study(sampler=Corners(seed=0))
+    for _ in range(15):
+        trial = study.ask()
+        arguments = HYPERPARAMS_SAMPLER[algo](trial, n_actions, n_envs, {})
+        model = algorithm(algo)("MlpPolicy", env, **arguments)
+        assert {name: getattr(model, name) for name in arguments} == arguments
+        assert HYPERPARAMS_CONVERTER[algo](trial.params) == arguments
+
+
+@pytest.mark.parametrize("algo", CLASS_NAMES)
+def test_a_search_scores_trials_and_a_stored_trial_trains(command, refusal, algo):
+    from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
+
+    flags = f"{tiny_config(algo, normalize=True)} --storage sqlite:///study.db --study-name s -n 64"
+    command(f"train {flags} -optimize --n-trials 2 --n-evaluations 2 --eval-episodes 1 --no-optim-plots")
+    trials = optuna.load_study(study_name="s", storage="sqlite:///study.db").trials
+    assert all(trial.intermediate_values and trial.value > 0 for trial in trials)
+
+    command(f"train {flags} --trial-id 0")
+    model, expected = final_model(algo), HYPERPARAMS_CONVERTER[algo](trials[0].params)
+    assert {name: getattr(model, name) for name in expected} == expected
+    assert "trial 7" in refusal(f"train {flags} --trial-id 7")
+
+
+def test_a_trial_below_the_median_is_pruned(command):
+    study = optuna.create_study(study_name="s", storage="sqlite:///study.db", direction="maximize")
+    for score in (0.0, 1e3, 1e3):
+        study.add_trial(optuna.trial.create_trial(value=score, intermediate_values=dict.fromkeys(range(1, 4), score)))
+    search = "-optimize --n-trials 1 --n-startup-trials 1 --n-evaluations 3 --sampler random --no-optim-plots"
+    command(f"train {tiny_config('ppo_penalty')} --storage sqlite:///study.db --study-name s {search}")
+    assert study.trials[-1].state == optuna.trial.TrialState.PRUNED
+    assert list(study.trials[-1].intermediate_values) == [1]

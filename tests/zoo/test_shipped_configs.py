@@ -1,0 +1,39 @@
+"""The files in hyperparams/."""
+
+import argparse
+
+import pytest
+import yaml
+
+from sb3_extra.zoo._catalog import CLASS_NAMES
+from tests.zoo.helpers import ROOT, algorithm
+
+FILES = {path.stem: yaml.safe_load(path.read_bytes()) for path in sorted((ROOT / "hyperparams").glob("*.yml"))}
+# Envs with no entry of their own.
+STAND_INS = {"default": "CartPoleNoVel-v1", "atari": "BowlingNoFrameskip-v4"}
+
+
+def test_every_algorithm_has_a_file_with_both_fallbacks():
+    assert {algo: set(STAND_INS) & set(entries) for algo, entries in FILES.items()} == dict.fromkeys(
+        CLASS_NAMES, set(STAND_INS)
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*is out of date")
+@pytest.mark.parametrize(("algo", "name"), [(algo, name) for algo, entries in FILES.items() for name in entries])
+def test_every_entry_builds_its_model(algo, name):
+    from rl_zoo3.exp_manager import ExperimentManager
+
+    class SharedSimulator(ExperimentManager):
+        """Builds one env, and tells the model that there are ``n_envs``: making them all is what takes time."""
+
+        def create_envs(self, n_envs, eval_env=False, no_log=False):
+            env = super().create_envs(1, eval_env, no_log)
+            env.num_envs = n_envs
+            return env
+
+    manager = SharedSimulator(argparse.Namespace(), algo, STAND_INS.get(name, name), "logs", eval_freq=-1, verbose=0)
+    model, saved = manager.setup_experiment()
+    model.env.close()
+    assert type(model) is algorithm(algo) and model.n_envs == FILES[algo][name].get("n_envs", 1)
+    assert set(saved) <= set(FILES[algo][name]) and saved["n_timesteps"] == float(FILES[algo][name]["n_timesteps"])
