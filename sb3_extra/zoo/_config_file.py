@@ -1,7 +1,7 @@
 """Read one entry of a YAML hyperparameter file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +53,17 @@ def _mentions(value: Any, name: str) -> bool:
 class _Loader(yaml.SafeLoader):
     """Reads numbers as people write them: PyYAML takes 3e-4 for text."""
 
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self.aliased: set[yaml.Node] = set()
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        if is_alias and node is not None:
+            self.aliased.add(node)
+        return node
+
     def construct_number(self, node: Any) -> Any:
         text = self.construct_scalar(node)
         return self.construct_yaml_int(node) if text.startswith(("0x", "0b")) else parse_scalar(text)
@@ -75,8 +86,35 @@ _Loader.add_constructor(_INT_TAG, _Loader.construct_number)
 _Loader.add_constructor(_FLOAT_TAG, _Loader.construct_float)
 
 
-def read_entry(path: str, names: list[str]) -> Entry:
-    """Return the first of the entries ``names`` that the file has."""
+def read_entry(path: str, names: list[str], settings: Collection[str] = ()) -> Entry:
+    """
+    Return the first of the entries ``names`` that the file has.
+
+    :param settings: Keys that belong inside an entry, and would be ignored outside one.
+    """
+    root, entries, aliased = _load(path)
+    if not entries:
+        raise UsageError(f"{path}: the file is empty; it needs an entry named {' or '.join(names)}")
+    layout = f"write '{names[0]}:' and under it, indented, one 'key: value' a line"
+    if not isinstance(entries, dict):
+        raise UsageError(f"{path}: the file has no entries; {layout}")
+    name = next((name for name in names if name in entries), None)
+    if name is None:
+        hint = suggestion(names[0], map(str, entries)) or f"; {layout}"
+        raise UsageError(f"{path}: there is no entry named {' or '.join(names)}{hint}")
+    # Constructing the document has replaced each "<<" by the keys that it merges.
+    key, node = {key.value: (key, node) for key, node in root.value}[name]
+    if not isinstance(entries[name], dict):
+        raise UsageError(f"{_place(path, key)}: {name}: the entry has no settings; {layout}")
+    for stray, value in root.value:
+        if stray.value in settings and value not in aliased:
+            raise UsageError(f"{_place(path, stray)}: {stray.value}: the key is outside every entry; indent it")
+    origins = {key.value: _place(path, key) for key, _ in node.value}
+    return Entry(path, {str(key): value for key, value in entries[name].items()}, origins)
+
+
+def _load(path: str) -> tuple[Any, Any, set[yaml.Node]]:
+    """Return the file's root node, its value, and the nodes that an alias refers to."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -99,25 +137,7 @@ def read_entry(path: str, names: list[str]) -> Entry:
         raise UsageError(
             f"{path}: not UTF-8 or UTF-16 text (at position {error.position}); save it as UTF-8"
         ) from error
-
-    if not entries or root is None:
-        raise UsageError(f"{path}: the file is empty; it needs an entry named {' or '.join(names)}")
-    layout = f"write '{names[0]}:' and under it, indented, one 'key: value' a line"
-    if not isinstance(entries, dict):
-        raise UsageError(f"{path}: the file has no entries; {layout}")
-    name = next((name for name in names if name in entries), None)
-    if name is None:
-        hint = suggestion(names[0], map(str, entries)) or f"; {layout}"
-        raise UsageError(f"{path}: there is no entry named {' or '.join(names)}{hint}")
-    # Constructing the document has replaced each "<<" by the keys that it merges.
-    key, node = {key.value: (key, node) for key, node in root.value}[name]
-    if not isinstance(entries[name], dict):
-        raise UsageError(f"{_place(path, key)}: {name}: the entry has no settings; {layout}")
-    for stray in entries:
-        if not isinstance(entries[stray], dict) and stray in ("policy", "n_timesteps", *entries[name]):
-            raise UsageError(f"{path}: {stray}: the key is outside every entry; indent it")
-    origins = {key.value: _place(path, key) for key, _ in node.value}
-    return Entry(path, {str(key): value for key, value in entries[name].items()}, origins)
+    return root, entries, loader.aliased
 
 
 def _place(path: str, node: yaml.Node) -> str:

@@ -16,14 +16,15 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import CallbackList, EvalCallback
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.zoo._catalog import shipped_config
 from sb3_extra.zoo._checkpoints import SaveReplayBuffer, SaveStatistics, find_statistics
 from sb3_extra.zoo._config_file import Entry, read_entry
+from sb3_extra.zoo._env_factory import EnvFactory
 from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._settings import checked_settings, with_schedules
+from sb3_extra.zoo._settings import checked_settings, setting_names, with_schedules
 
 
 class ExtraManager(ExperimentManager):
@@ -49,6 +50,8 @@ class ExtraManager(ExperimentManager):
         settings = checked_settings(entry, self._algorithm)
         if self.continue_training:
             self._resume_normalization(settings)
+        if settings.get("n_workers"):  # Workers step their own envs, and report to a monitor in this process.
+            self.vec_env_class = DummyVecEnv
         # Zoo evaluates without the config's env_kwargs.
         self.eval_env_kwargs = self._eval_env_kwargs_args or settings.get("env_kwargs", {})
         saved = OrderedDict(sorted(settings.items()))
@@ -64,7 +67,8 @@ class ExtraManager(ExperimentManager):
         print(f"Loading hyperparameters from: {self.config}")
         is_module = re.fullmatch(r"[\w.]+", self.config) and not config.is_file()
         if config.suffix != ".py" and (config.suffix.lower() in (".yml", ".yaml") or not is_module):
-            return read_entry(self.config, [self.env_name.gym_id, "atari" if self._is_atari else "default"])
+            names = [self.env_name.gym_id, "atari" if self._is_atari else "default"]
+            return read_entry(self.config, names, setting_names(self._algorithm))
         reader = copy.copy(self)
         reader.trial_id, reader.custom_hyperparams, reader.env_kwargs = None, None, {}
         try:
@@ -121,6 +125,12 @@ class ExtraManager(ExperimentManager):
             raise TypeError("it must be true, false, or arguments for VecNormalize")
         return hyperparams
 
+    def _preprocess_action_noise(self, hyperparams: dict[str, Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Zoo's last word on the constructor's arguments, for a new run, a resumed one and a search alike."""
+        if "env_factory" in self._algorithm.argument_rules and hyperparams.get("env_factory") is None:
+            hyperparams["env_factory"] = EnvFactory(self)
+        return super()._preprocess_action_noise(hyperparams, *args, **kwargs)
+
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
         try:
             result = super().setup_experiment()
@@ -149,6 +159,7 @@ class ExtraManager(ExperimentManager):
         if self._statistics is None:
             return super()._maybe_normalize(env, eval_env)
         normalized = VecNormalize.load(str(self._statistics), env)
+        self.normalize_kwargs.update(norm_obs=normalized.norm_obs, norm_obs_keys=normalized.norm_obs_keys)
         # A file from the Hub was saved with both switched off.
         normalized.training = not eval_env and self.normalize_kwargs.get("training", True)
         normalized.norm_reward = not eval_env and self.normalize_kwargs.get("norm_reward", normalized.norm_reward)

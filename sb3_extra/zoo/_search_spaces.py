@@ -29,8 +29,68 @@ def _ppo_penalty(trial: Trial) -> None:
     trial.suggest_float("max_grad_norm", 0.3, 2.0)
 
 
+def _acer(trial: Trial) -> None:
+    _discounting(trial, gae=False)
+    trial.suggest_categorical("n_steps", [10, 20, 50])
+    trial.suggest_float("learning_rate", 5e-5, 3e-3, log=True)
+    trial.suggest_categorical("replay_ratio", [1, 2, 4, 8])
+    trial.suggest_categorical("correction_term", [2, 5, 10])
+    trial.suggest_float("delta", 0.1, 2.0, log=True)
+    trial.suggest_float("one_minus_alpha", 1e-3, 0.05, log=True)
+    trial.suggest_float("ent_coef", 1e-5, 0.05, log=True)
+
+
+def _trpo(trial: Trial) -> None:
+    _discounting(trial)
+    trial.suggest_int("n_steps_pow", 6, 12)
+    trial.suggest_int("batch_size_pow", 6, 9)
+    trial.suggest_float("target_kl", 0.003, 0.1, log=True)
+    trial.suggest_float("cg_damping", 1e-3, 0.3, log=True)
+    trial.suggest_categorical("cg_max_steps", [10, 15, 25])
+    trial.suggest_float("learning_rate", 1e-4, 3e-3, log=True)
+    trial.suggest_categorical("n_critic_updates", [5, 10, 20])
+
+
+def _npg(trial: Trial) -> None:
+    _trpo(trial)
+    trial.suggest_categorical("step_size", [None])  # A fixed step from the config would make target_kl idle.
+
+
+def _vine(trial: Trial) -> None:
+    _trpo(trial)
+    trial.suggest_int("n_branch_states_pow", 5, 9)
+    trial.suggest_int("n_branches", 2, 6)
+    trial.suggest_int("branch_length_pow", 2, 6)
+
+
+def _acktr(trial: Trial) -> None:
+    _discounting(trial)
+    trial.suggest_int("n_steps_pow", 3, 8)
+    trial.suggest_float("learning_rate", 0.02, 1.0, log=True)
+    trial.suggest_float("kfac_clip", 1e-4, 0.02, log=True)
+    trial.suggest_float("kfac_damping", 1e-3, 0.1, log=True)
+    trial.suggest_float("ent_coef", 1e-8, 0.05, log=True)
+    trial.suggest_categorical("normalize_advantage", [False, True])
+
+
+def _deep_ga(trial: Trial) -> None:
+    # Parents <= candidates <= population, and one episode at least, as a config's rerank_parents needs.
+    trial.suggest_int("n_parents", 1, 8)
+    trial.suggest_int("n_elite_candidates", 8, 16)
+    trial.suggest_int("population_size_pow", 4, 8)
+    trial.suggest_int("n_elite_episodes", 1, 8)
+    trial.suggest_int("n_eval_episodes", 1, 3)
+    trial.suggest_float("mutation_std", 0.002, 0.2, log=True)
+
+
 SPACES: dict[str, Callable[[Trial], None]] = {
+    "acer": _acer,
+    "acktr": _acktr,
+    "deep_ga": _deep_ga,
+    "npg": _npg,
     "ppo_penalty": _ppo_penalty,
+    "trpo_extra": _trpo,
+    "trpo_vine": _vine,
 }
 
 

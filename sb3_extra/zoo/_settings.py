@@ -49,10 +49,14 @@ _SET_BY_FLAG = {
 _SCHEDULE = re.compile(r"\s*([A-Za-z]+)_(.*)", re.DOTALL)
 
 
+def setting_names(algorithm: type[ExtraAlgorithm]) -> set[str]:
+    return {name for name in (*inspect.signature(algorithm).parameters, *_ZOO_RULES) if not name.startswith("_")}
+
+
 def checked_settings(entry: Entry, algorithm: type[ExtraAlgorithm]) -> dict[str, Any]:
     """Return the entry's values as plain data, or raise a ``UsageError`` for the first mistake."""
     parameters = inspect.signature(algorithm).parameters
-    known = {name for name in (*parameters, *_ZOO_RULES) if not name.startswith("_")}
+    known = setting_names(algorithm)
     settings = {}
     for key, value in entry.values.items():
         if key in _SET_BY_FLAG:
@@ -77,7 +81,8 @@ def _checked(key: str, value: Any, algorithm: type[ExtraAlgorithm], parameters: 
         if not (isinstance(value, str) and ("." in value or value in algorithm.policy_aliases)):
             raise ValueError(f"{value!r} is not one of {', '.join(algorithm.policy_aliases)}, nor a dotted class name")
         return value
-    rule = _ZOO_RULES.get(key) or algorithm.argument_rules.get(key)
+    rules = {**algorithm.argument_rules, **_ZOO_RULES}
+    rule = rules.get(key)
     if rule is None or (value is None and key in parameters and parameters[key].default is None):
         return value
     if isinstance(value, str) and (schedule := _SCHEDULE.fullmatch(value)) and not rule.accepts(value):
@@ -90,7 +95,7 @@ def _checked(key: str, value: Any, algorithm: type[ExtraAlgorithm], parameters: 
                 )
             return f"lin_{rule.check(key, start)!r}"
         if kind == "lin":
-            scheduled = ", ".join(name for name, other in algorithm.argument_rules.items() if other.schedule)
+            scheduled = ", ".join(name for name in parameters if name in rules and rules[name].schedule)
             raise ValueError(f"{value!r} is a schedule, which only these take: {scheduled}")
     return rule.check(key, value)
 

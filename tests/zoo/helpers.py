@@ -8,6 +8,15 @@ from sb3_extra.zoo._catalog import CLASS_NAMES
 ROOT = Path(__file__).resolve().parents[2]
 # Settings with which each algorithm makes several updates within 256 steps of two envs.
 TINY = {
+    "acer": {"n_steps": 16, "learning_starts": 32, "buffer_size": 2000, "replay_ratio": 1, "ent_coef": "lin_0.01"},
+    "acktr": {"n_steps": 16, "kfac_clip": "lin_0.001"},
+    "deep_ga": {
+        **{"population_size": 4, "n_parents": 2, "n_elite_candidates": 2, "n_elite_episodes": 1},
+        **{"max_episode_steps": 8, "mutation_std": "lin_0.1"},
+    },
+    "npg": {"n_steps": 16, "n_critic_updates": 1, "step_size": "lin_0.01"},
+    "trpo_extra": {"n_steps": 16, "n_critic_updates": 1, "critic_update": "trust_region", "target_kl": "lin_0.01"},
+    "trpo_vine": {"n_steps": 16, "n_critic_updates": 1, "n_branch_states": 2, "branch_length": 4},
     "ppo_penalty": {"n_steps": 16, "batch_size": 16, "n_epochs": 2, "target_kl": "lin_1e-6"},
 }
 
@@ -16,11 +25,14 @@ def algorithm(algo):
     return getattr(sb3_extra, CLASS_NAMES[algo])
 
 
-def tiny_config(algo, folder=".", **changes):
+def tiny_entry(algo, **changes):
+    return {"policy": "MlpPolicy", "n_envs": 2, "n_timesteps": 256, **TINY[algo], **changes}
+
+
+def tiny_config(algo, **changes):
     """Write a config whose ``default`` entry trains in a moment, and return the flags that select it."""
-    entry = {"policy": "MlpPolicy", "n_envs": 2, "n_timesteps": 256, **TINY[algo], **changes}
-    path = Path(folder, f"{algo}.yml").resolve()
-    path.write_text(yaml.safe_dump({"default": entry}))
+    path = Path(f"{algo}.yml").resolve()
+    path.write_text(yaml.safe_dump({"default": tiny_entry(algo, **changes)}))
     return f"--algo {algo} --conf-file '{path}' --seed 0 --verbose 0"
 
 

@@ -75,7 +75,7 @@ def test_zoos_own_algorithm_trains_as_in_stock_zoo(command):
     subprocess.run([sys.executable, "-m", "rl_zoo3.train", *flags.split()], check=True, capture_output=True)
     ours, stock = (run_folder("ppo", number) for number in (1, 2))
     np.testing.assert_array_equal(
-        *(PPO.load(run / "CartPole-v1").policy.parameters_to_vector() for run in (ours, stock))
+        *(PPO.load(run / "CartPole-v1.zip").policy.parameters_to_vector() for run in (ours, stock))
     )
     assert (ours / "CartPole-v1/config.yml").read_text() == (stock / "CartPole-v1/config.yml").read_text()
     assert "Mean reward" in command("enjoy --algo ppo -f logs --no-render -n 500")

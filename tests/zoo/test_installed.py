@@ -6,13 +6,12 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from sb3_extra.zoo._catalog import CLASS_NAMES
-from tests.zoo.helpers import ROOT, algorithm, final_model, run_folder, tiny_config
+from tests.zoo.helpers import ROOT, final_model, run_folder, tiny_entry
 
 # Runs the installed entry point once per line of input, because each start of Python costs seconds of imports.
 SERVER = """
@@ -72,24 +71,19 @@ def installed(tmp_path_factory, site):
 
 @pytest.mark.parametrize("algo", CLASS_NAMES)
 def test_trains_evaluates_checkpoints_resumes_and_plays(installed, site, algo):
-    import yaml
-
     # The shipped config, made small by flags.
-    tiny_config(algo, normalize=True)
-    small = " ".join(
-        f"{key}:{value}" for key, value in yaml.safe_load(Path(f"{algo}.yml").read_text())["default"].items()
-    )
+    small = " ".join(f"{key}:{value}" for key, value in tiny_entry(algo, normalize=True).items())
     train = f"train --algo {algo} --env CartPole-v1 --seed 0 --save-replay-buffer -params {small}"
     printed = installed(f"{train} --save-freq 128 --eval-freq 128 --eval-episodes 2")
     assert str(site / "sb3_extra" / "hyperparams" / f"{algo}.yml") in printed
     run = run_folder(algo)
     assert list(np.load(run / "evaluations.npz")["timesteps"][:2]) == [128, 256]
 
-    checkpoint = algorithm(algo).load(run / "rl_model_256_steps.zip")
     printed = installed(f"{train} -i {run}/rl_model_256_steps.zip")
     assert "rl_model_256_steps.pkl" in printed
-    assert ("Loading replay buffer" in printed) == hasattr(checkpoint, "load_replay_buffer")
-    assert final_model(algo, 2)._n_updates > checkpoint._n_updates > 0
+    assert ("Loading replay buffer" in printed) == (algo == "acer")
+    counter = "generation" if algo == "deep_ga" else "_n_updates"
+    assert getattr(final_model(algo, 2), counter) > getattr(final_model(algo, 1), counter) > 0
 
     for choice in ("", "--exp-id 1 --load-best", "--exp-id 1 --load-checkpoint 128"):
         assert "Mean reward: " in installed(f"enjoy --algo {algo} --env CartPole-v1 --no-render -n 500 {choice}")

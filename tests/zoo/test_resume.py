@@ -38,6 +38,19 @@ def test_resuming_keeps_the_adapted_beta(command):
     assert final_model("ppo_penalty", 2).beta == 2**5
 
 
+def test_acer_resumes_a_checkpoint_with_its_replay_buffer(command, monkeypatch):
+    from rl_zoo3.exp_manager import ExperimentManager
+
+    flags = f"{tiny_config('acer')} --save-replay-buffer"
+    with monkeypatch.context() as killed:
+        killed.setattr(ExperimentManager, "save_trained_model", lambda *_: None)
+        command(f"train {flags} -n 160 --save-freq 130")
+    command(f"train {flags} -n 64 -i {run_folder('acer')}/rl_model_130_steps.zip")
+    model = final_model("acer", 2)
+    model.load_replay_buffer(run_folder("acer", 2) / "replay_buffer.pkl")
+    assert len(model.replay_buffer) == 128 + 64
+
+
 def test_each_model_plays_with_its_own_statistics(command, loaded_counts):
     command(f"train {tiny_config('ppo_penalty', normalize=True)} --save-freq 64 --eval-freq 100 --eval-episodes 1")
     best_at = algorithm("ppo_penalty").load(RUN / "best_model.zip").num_timesteps
@@ -80,7 +93,7 @@ def test_a_truncated_model_gets_one_message(command, refusal):
 
 
 def test_the_configs_env_kwargs_reach_evaluation_and_playing(command):
-    flags = tiny_config("ppo_penalty", env_kwargs={"sutton_barto_reward": True})  # -1 an episode, not +1 a step
+    flags = tiny_config("ppo_penalty", env_kwargs={"sutton_barto_reward": True})  # -1 for a fall, not +1 a step
     command(f"train {flags} -n 32 --eval-freq 32")
-    np.testing.assert_array_equal(np.load(RUN / "evaluations.npz")["results"], -1)
-    assert "Mean reward: -1.00" in command("enjoy --algo ppo_penalty --no-render -n 300")
+    assert set(np.load(RUN / "evaluations.npz")["results"].flat) <= {-1, 0}
+    assert "Episode Reward: -1.00" in command("enjoy --algo ppo_penalty --no-render -n 1500")

@@ -1,5 +1,7 @@
 """Hyperparameter search with Optuna."""
 
+import os
+
 import gymnasium as gym
 import optuna
 import pytest
@@ -7,6 +9,12 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_extra.zoo._catalog import CLASS_NAMES
 from tests.zoo.helpers import algorithm, final_model, tiny_config
+
+
+@pytest.fixture
+def storage(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # Optuna would wait for the disk after every draw.
+    return optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("study.log"))
 
 
 class Corners(optuna.samplers.RandomSampler):
@@ -36,12 +44,12 @@ def test_every_draw_builds_a_model_and_converts_back(algo, env_id, n_envs):
 
 
 @pytest.mark.parametrize("algo", CLASS_NAMES)
-def test_a_search_scores_trials_and_a_stored_trial_trains(command, refusal, algo):
+def test_a_search_scores_trials_and_a_stored_trial_trains(command, refusal, storage, algo):
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
 
-    flags = f"{tiny_config(algo, normalize=True)} --storage sqlite:///study.db --study-name s -n 64"
+    flags = f"{tiny_config(algo, normalize=True)} --storage study.log --study-name s -n 64"
     command(f"train {flags} -optimize --n-trials 2 --n-evaluations 2 --eval-episodes 1 --no-optim-plots")
-    trials = optuna.load_study(study_name="s", storage="sqlite:///study.db").trials
+    trials = optuna.load_study(study_name="s", storage=storage).trials
     assert all(trial.intermediate_values and trial.value > 0 for trial in trials)
 
     command(f"train {flags} --trial-id 0")
@@ -50,11 +58,11 @@ def test_a_search_scores_trials_and_a_stored_trial_trains(command, refusal, algo
     assert "trial 7" in refusal(f"train {flags} --trial-id 7")
 
 
-def test_a_trial_below_the_median_is_pruned(command):
-    study = optuna.create_study(study_name="s", storage="sqlite:///study.db", direction="maximize")
+def test_a_trial_below_the_median_is_pruned(command, storage):
+    study = optuna.create_study(study_name="s", storage=storage, direction="maximize")
     for score in (0.0, 1e3, 1e3):
         study.add_trial(optuna.trial.create_trial(value=score, intermediate_values=dict.fromkeys(range(1, 4), score)))
     search = "-optimize --n-trials 1 --n-startup-trials 1 --n-evaluations 3 --sampler random --no-optim-plots"
-    command(f"train {tiny_config('ppo_penalty')} --storage sqlite:///study.db --study-name s {search}")
+    command(f"train {tiny_config('ppo_penalty')} --storage study.log --study-name s {search}")
     assert study.trials[-1].state == optuna.trial.TrialState.PRUNED
     assert list(study.trials[-1].intermediate_values) == [1]

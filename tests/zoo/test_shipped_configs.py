@@ -14,9 +14,8 @@ STAND_INS = {"default": "CartPoleNoVel-v1", "atari": "BowlingNoFrameskip-v4"}
 
 
 def test_every_algorithm_has_a_file_with_both_fallbacks():
-    assert {algo: set(STAND_INS) & set(entries) for algo, entries in FILES.items()} == dict.fromkeys(
-        CLASS_NAMES, set(STAND_INS)
-    )
+    assert set(FILES) == set(CLASS_NAMES)
+    assert [algo for algo, entries in FILES.items() if not set(STAND_INS) <= set(entries)] == []
 
 
 @pytest.mark.filterwarnings("ignore:.*is out of date")
