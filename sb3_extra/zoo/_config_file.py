@@ -1,6 +1,7 @@
 """Read one entry of a YAML hyperparameter file."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -132,12 +133,20 @@ def _load(path: str) -> tuple[Any, Any, set[yaml.Node]]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         context = f"{error.context} (line {error.context_mark.line + 1}), " if error.context_mark else ""
-        raise UsageError(f"{path}{line}: not valid YAML: {context}{error.problem}") from error
+        raise UsageError(f"{path}{line}: not valid YAML: {context}{error.problem}{_invisible(content)}") from error
     except yaml.reader.ReaderError as error:
         raise UsageError(
             f"{path}: not UTF-8 or UTF-16 text (at position {error.position}); save it as UTF-8"
         ) from error
     return root, entries, loader.aliased
+
+
+def _invisible(content: bytes) -> str:
+    """Point at what looks like a space but is none to YAML, as in text pasted from a web page."""
+    for number, line in enumerate(content.decode(errors="replace").splitlines(), start=1):
+        if found := re.match(r"[^#\t\xa0]*([\t\xa0])", line):
+            return f"; line {number} has a {unicodedata.name(found[1], 'tab').lower()}: use plain spaces"
+    return ""
 
 
 def _place(path: str, node: yaml.Node) -> str:

@@ -14,7 +14,12 @@ class EnvFactory:
         self._spec = gym.spec(manager.env_name.gym_id)
         self._manager = copy.copy(manager)
         # Leave behind what cannot be pickled, and the files that another machine lacks.
-        run_only = {"args": None, "callbacks": [], "specified_callbacks": [], "custom_hyperparams": None}
+        run_only: dict[str, object] = {
+            "args": None,
+            "callbacks": [],
+            "specified_callbacks": [],
+            "custom_hyperparams": None,
+        }
         vars(self._manager).update(run_only, _entry=None, _hyperparams={}, _statistics=None, trained_agent="")
         self._manager.verbose, self._manager.vec_env_class = 0, DummyVecEnv
 

@@ -1,6 +1,5 @@
 """Everything that :func:`sb3_extra.zoo.register` changes in RL Zoo."""
 
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -19,11 +18,9 @@ from sb3_extra.zoo._search_spaces import convert, sampler
 
 @cache
 def install() -> None:
-    with suppress(ImportError):
-        import_module("sb3_extra.envs")
+    import_module("sb3_extra.envs")  # Registers the maze.
     for name, class_name in CLASS_NAMES.items():
-        with suppress(ImportError, AttributeError):
-            ALGOS[name] = getattr(sb3_extra, class_name)
+        ALGOS[name] = getattr(sb3_extra, class_name)
         HYPERPARAMS_SAMPLER[name] = sampler(name)
         HYPERPARAMS_CONVERTER[name] = convert
 

@@ -47,7 +47,7 @@ def spawning_in_process(*, survive_errors: bool = False) -> Iterator[None]:
             if isinstance(command, list) and tuple(command[: len(prefix)]) == prefix:
                 try:
                     # An EnvironmentName prints as a folder name; the command needs the id.
-                    run_script(name, [getattr(word, "gym_id", word) for word in command[len(prefix) :]])
+                    run_script(name, [str(getattr(word, "gym_id", word)) for word in command[len(prefix) :]])
                 except (Exception, SystemExit) as error:
                     if not survive_errors:
                         raise

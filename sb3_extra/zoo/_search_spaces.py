@@ -94,10 +94,10 @@ SPACES: dict[str, Callable[[Trial], None]] = {
 }
 
 
-def convert(draws: dict[str, Any]) -> dict[str, Any]:
+def convert(sampled_params: dict[str, Any]) -> dict[str, Any]:
     """Return the constructor arguments that a trial's draws stand for."""
     arguments = {}
-    for name, value in draws.items():
+    for name, value in sampled_params.items():
         if name.endswith("_pow"):
             arguments[name.removesuffix("_pow")] = 2**value
         elif name.startswith("one_minus_"):

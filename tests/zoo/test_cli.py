@@ -86,6 +86,7 @@ def test_register_serves_zoos_own_entry_points(monkeypatch):
     from rl_zoo3.utils import ALGOS
 
     register()
+    assert "DeceptiveMaze-v0" in gym.registry
     assert ALGOS["trpo"].__module__.startswith("sb3_contrib")
     monkeypatch.setattr(
         sys, "argv", ["train.py", "--algo", "ppo_penalty", "-n", "1", "-params", "n_steps:8", "target_kl:lin_0.1"]
