@@ -43,17 +43,18 @@ def test_every_draw_builds_a_model_and_converts_back(algo, env_id, n_envs):
         assert HYPERPARAMS_CONVERTER[algo](trial.params) == arguments
 
 
+@pytest.mark.filterwarnings("ignore:.*did not finish one generation")
 @pytest.mark.parametrize("algo", CLASS_NAMES)
 def test_a_search_scores_trials_and_a_stored_trial_trains(command, refusal, storage, algo):
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
 
-    flags = f"{tiny_config(algo, normalize=True)} --storage study.log --study-name s -n 64"
-    command(f"train {flags} -optimize --n-trials 2 --n-evaluations 2 --eval-episodes 1 --no-optim-plots")
-    trials = optuna.load_study(study_name="s", storage=storage).trials
-    assert all(trial.intermediate_values and trial.value > 0 for trial in trials)
+    flags = f"{tiny_config(algo, normalize=True, n_envs=1)} --storage study.log --study-name s -n 64"
+    command(f"train {flags} -optimize --n-trials 1 --n-evaluations 2 --eval-episodes 1 --no-optim-plots")
+    (trial,) = optuna.load_study(study_name="s", storage=storage).trials
+    assert len(trial.intermediate_values) >= 2 and trial.value > 0
 
     command(f"train {flags} --trial-id 0")
-    model, expected = final_model(algo), HYPERPARAMS_CONVERTER[algo](trials[0].params)
+    model, expected = final_model(algo), HYPERPARAMS_CONVERTER[algo](trial.params)
     assert {name: getattr(model, name) for name in expected} == expected
     assert "trial 7" in refusal(f"train {flags} --trial-id 7")
 

@@ -37,7 +37,7 @@ def test_workers_play_zoos_env_and_their_episodes_reach_its_monitor(command, env
     assert final_model("deep_ga", 2, env_id).generation > final_model("deep_ga", 1, env_id).generation
 
 
-@pytest.mark.filterwarnings("ignore:.*did not finish one generation")
+@pytest.mark.filterwarnings("ignore:.*did not finish one generation", "ignore:rich is experimental")
 @pytest.mark.parametrize("mode", ["", "-optimize --n-trials 1 --n-evaluations 1 --no-optim-plots"])
 def test_the_factory_survives_pickling_and_builds_the_models_env(command, monkeypatch, mode):
     models, learn = [], algorithm("deep_ga").learn
