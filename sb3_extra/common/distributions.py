@@ -33,6 +33,11 @@ def row_sums(array: np.ndarray) -> np.ndarray:
     return array.dot(_ones(array.shape[1]))
 
 
+def _row_maxima(array: np.ndarray) -> np.ndarray:
+    # NumPy reduces along short rows slowly, and down columns quickly.
+    return np.maximum.reduce(array.T.copy())
+
+
 class Distribution(ABC):
     """A batch of action distributions. Actions are ``(batch, action dimensions)`` arrays, counted from zero."""
 
@@ -72,7 +77,7 @@ class Distribution(ABC):
 
 class Categorical(Distribution):
     def __init__(self, logits: np.ndarray) -> None:
-        shifted = logits - logits.max(axis=1, keepdims=True)
+        shifted = logits - _row_maxima(logits)[:, None]
         weights = np.exp(shifted)
         total = row_sums(weights)[:, None]
         self.log_probs = shifted - np.log(total)

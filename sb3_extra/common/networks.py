@@ -7,6 +7,7 @@ An algorithm computes its loss's gradient with respect to the network's outputs,
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,16 @@ class Linearization(NamedTuple):
     outputs: np.ndarray
     vjp: Callable[[np.ndarray], np.ndarray]
     jvp: Callable[[np.ndarray], np.ndarray]
+
+
+def joined_outputs(jacobians: list[Linearization]) -> np.ndarray:
+    return np.concatenate([jacobian.outputs for jacobian in jacobians])
+
+
+def joined_vjp(jacobians: list[Linearization], cotangent: np.ndarray) -> np.ndarray:
+    """Jᵀ times ``cotangent``, for a batch that was linearized in chunks."""
+    pieces = chunks(len(cotangent), len(jacobians[0].outputs))
+    return reduce(np.add, (jacobian.vjp(cotangent[rows]) for jacobian, rows in zip(jacobians, pieces, strict=True)))
 
 
 class Part(ABC):
@@ -70,10 +81,10 @@ class Part(ABC):
         pieces = chunks(count(observations), self.chunk_size)
         return np.concatenate([self.outputs(take(observations, rows)) for rows in pieces])
 
-    def linearize_in_chunks(self, observations: Observations) -> list[tuple[slice, Linearization]]:
-        """``linearize`` for a batch of any size, as the rows of each chunk and its linearization."""
+    def linearize_in_chunks(self, observations: Observations) -> list[Linearization]:
+        """``linearize`` for a batch of any size."""
         pieces = chunks(count(observations), self.chunk_size)
-        return [(rows, self.linearize(take(observations, rows))) for rows in pieces]
+        return [self.linearize(take(observations, rows)) for rows in pieces]
 
 
 class Networks(ABC):

@@ -20,8 +20,9 @@ def map_observations(function: Callable[..., np.ndarray], *observations: Any) ->
 
 def take(observations: Observations, rows: slice | np.ndarray) -> Observations:
     if isinstance(observations, dict):
-        return {key: array[rows] for key, array in observations.items()}
-    return observations[rows]
+        return map_observations(lambda array: array[rows], observations)
+    # ``take`` is several times faster than indexing by an array.
+    return observations[rows] if isinstance(rows, slice) else observations.take(rows, axis=0)
 
 
 def count(observations: Observations) -> int:

@@ -1,11 +1,11 @@
 """Two ways to fit the critic. Both move only the parameters that the policy does not depend on."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
-from sb3_extra.common.networks import Part
+from sb3_extra.common.networks import Part, joined_outputs, joined_vjp
 from sb3_extra.common.spaces import Observations, take
 from sb3_extra.trpo._solvers import backtrack, conjugate_gradient, gauss_newton_product, trust_region_scale
 
@@ -35,20 +35,16 @@ def trust_region_step(
     Take one Gauss-Newton step with mean (V − V_old)² / 2σ² ≤ ``epsilon``, where σ² is the mean squared error before it
     (Schulman et al. 2016, arXiv 1506.02438, section 5). Return σ².
     """
-    chunks = critic.linearize_in_chunks(observations)
-    old = np.concatenate([jacobian.outputs for _, jacobian in chunks])
+    jacobians = critic.linearize_in_chunks(observations)
+    old = joined_outputs(jacobians)
     error = returns[:, None] - old
     variance = _mean_square(error)
     origin = critic.get_vector()
-    gradient = np.zeros_like(origin)
-    for rows, jacobian in chunks:
-        gradient += jacobian.vjp(error[rows] / len(error))
+    gradient = joined_vjp(jacobians, error / len(error))
     if curvature_rows is not None:
-        chunks = critic.linearize_in_chunks(take(observations, curvature_rows))
-    identity: Callable[[np.ndarray], np.ndarray] = np.asarray
-    product = gauss_newton_product([(jacobian, identity) for _, jacobian in chunks], damping)
-    direction = conjugate_gradient(product, gradient, cg_max_steps)
-    curvature = float(direction.dot(product(direction)))
+        jacobians = critic.linearize_in_chunks(take(observations, curvature_rows))
+    product = gauss_newton_product([(jacobian, lambda change: change) for jacobian in jacobians], damping)
+    direction, curvature = conjugate_gradient(product, gradient, cg_max_steps)
     if not 0 < curvature < math.inf:
         return variance
     step = min(1.0, trust_region_scale(curvature, epsilon * variance)) * direction

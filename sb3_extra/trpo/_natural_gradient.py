@@ -14,14 +14,14 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integer, one_of
-from sb3_extra.common.networks import Part, chunks
+from sb3_extra.common.networks import Part, chunks, joined_outputs, joined_vjp
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.common.rollout import Batch, standardize
 from sb3_extra.common.spaces import Observations, take
-from sb3_extra.trpo._actor import Trial, gradient_and_fisher
 from sb3_extra.trpo._critic import fit_by_descent, trust_region_step
-from sb3_extra.trpo._solvers import conjugate_gradient
+from sb3_extra.trpo._solvers import conjugate_gradient, gauss_newton_product
 from sb3_extra.trpo._surrogates import SinglePath, Surrogate, WithEntropy
+from sb3_extra.trpo._trial import Trial
 
 
 @contextmanager
@@ -185,12 +185,16 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         surrogate = self._surrogate(batch)
         if self.ent_coef:
             surrogate = WithEntropy(surrogate, batch.actions, self.ent_coef)
-        trial = Trial(actor, self._family, batch, surrogate)
-        gradient, fisher = gradient_and_fisher(
-            actor, self._family, batch.observations, surrogate, self.cg_damping, self._subsample(batch)
-        )
-        direction = conjugate_gradient(fisher, gradient, self.cg_max_steps)
-        curvature = float(direction.dot(fisher(direction)))
+        jacobians = actor.linearize_in_chunks(batch.observations)
+        outputs = joined_outputs(jacobians)
+        gradient = joined_vjp(jacobians, surrogate.gradient(self._family(outputs)))
+        if (rows := self._subsample(batch)) is not None:
+            jacobians = actor.linearize_in_chunks(take(batch.observations, rows))
+        metrics = [(jacobian, self._family(jacobian.outputs).fisher_product) for jacobian in jacobians]
+        fisher = gauss_newton_product(metrics, self.cg_damping)
+        direction, curvature = conjugate_gradient(fisher, gradient, self.cg_max_steps)
+
+        trial = Trial(actor, outputs, self._family, batch, surrogate)
         is_usable = 0 < curvature < math.inf
         fraction = 0.0
         try:
@@ -236,4 +240,4 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         for _ in range(self.n_critic_updates):
             order = self._rng.permutation(len(batch))
             for rows in chunks(len(batch), self.batch_size):
-                yield take(batch.observations, order[rows]), batch.returns[order[rows]]
+                yield take(batch.observations, order[rows]), batch.returns.take(order[rows])

@@ -7,9 +7,9 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_extra.common.arguments import POSITIVE, Rule, extends_signature
-from sb3_extra.trpo._actor import Trial
 from sb3_extra.trpo._natural_gradient import NaturalGradientAlgorithm
 from sb3_extra.trpo._solvers import trust_region_scale
+from sb3_extra.trpo._trial import Trial
 
 
 class NPG(NaturalGradientAlgorithm):

@@ -28,9 +28,11 @@ def gauss_newton_product(chunks: Sequence[tuple[Linearization, Product]], dampin
     return product
 
 
-def conjugate_gradient(product: Product, target: np.ndarray, max_steps: int, tolerance: float = 1e-6) -> np.ndarray:
+def conjugate_gradient(
+    product: Product, target: np.ndarray, max_steps: int, tolerance: float = 1e-6
+) -> tuple[np.ndarray, float]:
     """
-    Approximately solve A·x = ``target``, starting from zero.
+    Approximately solve A·x = ``target``, starting from zero. Return x and its curvature xᵀAx.
 
     Stops early once the residual is ``tolerance`` times the target, or at a direction without positive curvature.
     """
@@ -48,7 +50,7 @@ def conjugate_gradient(product: Product, target: np.ndarray, max_steps: int, tol
         residual -= (squared / curvature) * image
         previous, squared = squared, float(residual.dot(residual))
         direction = residual + (squared / previous) * direction
-    return solution
+    return solution, float(solution.dot(target - residual))
 
 
 def trust_region_scale(curvature: float, bound: float) -> float:

@@ -1,4 +1,4 @@
-"""The natural gradient of a surrogate, and trying steps along it."""
+"""Trying steps of the actor."""
 
 from typing import NamedTuple
 
@@ -7,29 +7,7 @@ import numpy as np
 from sb3_extra.common.distributions import Family
 from sb3_extra.common.networks import Part
 from sb3_extra.common.rollout import Batch
-from sb3_extra.common.spaces import Observations, take
-from sb3_extra.trpo._solvers import Product, gauss_newton_product
 from sb3_extra.trpo._surrogates import Surrogate
-
-
-def gradient_and_fisher(
-    actor: Part,
-    family: Family,
-    observations: Observations,
-    surrogate: Surrogate,
-    damping: float,
-    fisher_rows: np.ndarray | None = None,
-) -> tuple[np.ndarray, Product]:
-    """Return the surrogate's gradient on the whole batch, and the damped Fisher product on ``fisher_rows`` or all."""
-    chunks = actor.linearize_in_chunks(observations)
-    cotangent = surrogate.gradient(family(np.concatenate([jacobian.outputs for _, jacobian in chunks])))
-    gradient = np.zeros_like(actor.get_vector())
-    for rows, jacobian in chunks:
-        gradient += jacobian.vjp(cotangent[rows])
-    if fisher_rows is not None:
-        chunks = actor.linearize_in_chunks(take(observations, fisher_rows))
-    metrics = [(jacobian, family(jacobian.outputs).fisher_product) for _, jacobian in chunks]
-    return gradient, gauss_newton_product(metrics, damping)
 
 
 class Outcome(NamedTuple):
@@ -41,13 +19,13 @@ class Outcome(NamedTuple):
 
 
 class Trial:
-    """Moves an actor from where it stands now, and measures it on a whole batch."""
+    """Moves an actor from where it stands now, and measures it on a whole batch, where it now has ``outputs``."""
 
-    def __init__(self, actor: Part, family: Family, batch: Batch, surrogate: Surrogate) -> None:
+    def __init__(self, actor: Part, outputs: np.ndarray, family: Family, batch: Batch, surrogate: Surrogate) -> None:
         self._actor, self._family, self._batch, self._surrogate = actor, family, batch, surrogate
         self._origin = actor.get_vector()
         # In double precision: a small step's KL and gain are differences of nearly equal numbers.
-        self._old = family(actor(batch.observations).astype(np.float64))
+        self._old = family(outputs.astype(np.float64))
         self.start = Outcome(surrogate.value(self._old), 0.0, float(self._old.entropy(batch.actions).mean()))
         self.outcome = self.start
 

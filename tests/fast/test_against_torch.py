@@ -1,0 +1,97 @@
+"""On random architectures, the fast path computes what autograd and torch's Adam do."""
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3.common.policies import ActorCriticPolicy
+
+from sb3_extra.common.fast_networks import FastNetworks
+from sb3_extra.common.torch_networks import TorchNetworks
+
+layers = st.lists(st.integers(1, 12), max_size=3)
+architectures = st.fixed_dictionaries(
+    {
+        "observation_space": st.sampled_from(
+            [spaces.Box(-2, 2, (1,)), spaces.Box(-2, 2, (2, 3), np.float64), spaces.Discrete(4), spaces.MultiBinary(3)]
+        ),
+        "action_space": st.sampled_from(
+            [spaces.Box(-1, 1, (1,)), spaces.Box(-1, 1, (3,)), spaces.Discrete(3), spaces.MultiDiscrete([2, 3])]
+        ),
+        "net_arch": st.fixed_dictionaries({"pi": layers, "vf": layers}),
+        "activation_fn": st.sampled_from([th.nn.Tanh, th.nn.ReLU]),
+        "share_features_extractor": st.booleans(),
+        "optimizer_kwargs": st.sampled_from([{"eps": 1e-5}, {"eps": 1e-3, "betas": (0.5, 0.9)}]),
+    }
+)
+seeds = st.integers(0, 10**6)
+
+
+def build(architecture, seed, rows):
+    policies = []
+    for _ in range(2):
+        th.manual_seed(seed)
+        policies.append(ActorCriticPolicy(lr_schedule=lambda _: 0.01, ortho_init=False, **architecture).cpu())
+    assert FastNetworks.obstacle(policies[0]) is None
+    space = architecture["observation_space"]
+    space.seed(seed)
+    return (
+        FastNetworks(policies[0]),
+        TorchNetworks(policies[1]),
+        policies,
+        np.array([space.sample() for _ in range(rows)]),
+    )
+
+
+def centre(array, action_space):
+    """Logits matter only up to a constant, which torch subtracts and the fast path does not."""
+    if isinstance(action_space, spaces.Box):
+        return array
+    parts = np.split(array, [2] if isinstance(action_space, spaces.MultiDiscrete) else [], axis=1)
+    return np.hstack([part - part.mean(axis=1, keepdims=True) for part in parts])
+
+
+def close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=2e-5)
+
+
+@given(architectures, seeds, st.integers(1, 9))
+def test_outputs_and_jacobian_products(architecture, seed, rows):
+    fast, slow, _, observations = build(architecture, seed, rows)
+    rng = np.random.default_rng(seed)
+    for ours, theirs, space in (
+        (fast.actor, slow.actor, architecture["action_space"]),
+        (fast.critic, slow.critic, spaces.Box(0, 1)),
+    ):
+        # torch lists the log standard deviations first, and the fast path last.
+        shift = space.shape[0] if ours is fast.actor and isinstance(space, spaces.Box) else 0
+        np.testing.assert_array_equal(np.roll(ours.get_vector(), shift), theirs.get_vector())
+        actual, expected = ours.linearize(observations), theirs.linearize(observations)
+        cotangent = centre(rng.normal(size=actual.outputs.shape), space)
+        tangent = rng.normal(size=len(ours.get_vector())).astype(np.float32)
+        close(centre(ours(observations), space), centre(expected.outputs, space))
+        close(np.roll(actual.vjp(cotangent), shift), expected.vjp(cotangent))
+        close(centre(actual.jvp(tangent), space), centre(expected.jvp(np.roll(tangent, shift)), space))
+
+
+@given(architectures, seeds, st.sampled_from([0.1, np.inf]), st.lists(st.booleans(), min_size=2, max_size=5))
+def test_optimiser_steps_and_state(architecture, seed, max_norm, critic_only):
+    fast, slow, policies, observations = build(architecture, seed, 7)
+    for step, only_critic in enumerate(critic_only):  # mixing the two leaves the parameters at unequal step counts
+        assert fast.refresh(policies[0])
+        for networks in (fast, slow):
+            rng = np.random.default_rng([seed, step])
+            parameters, values = networks.forward(observations)
+            by_values = rng.normal(size=values.shape)
+            if only_critic:
+                assert networks.critic.descend(networks.critic.linearize(observations).vjp(by_values))
+            else:
+                by_parameters = centre(rng.normal(size=parameters.shape), architecture["action_space"])
+                assert networks.descend(by_parameters, by_values, max_norm)
+    for ours, theirs in zip(*(policy.parameters() for policy in policies), strict=True):
+        np.testing.assert_allclose(ours.detach(), theirs.detach(), atol=2e-4)
+        state, expected = policies[0].optimizer.state[ours], policies[1].optimizer.state[theirs]
+        assert state.keys() == expected.keys()
+        for name in state:
+            np.testing.assert_allclose(state[name], expected[name], rtol=1e-2, atol=2e-4)

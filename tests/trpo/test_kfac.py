@@ -1,0 +1,115 @@
+"""K-FAC where theory says that it is exact, and what ACKTR does with it."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from torch import nn
+
+from sb3_extra import ACKTR
+from sb3_extra.trpo._kfac import KFAC, recording_calls
+from sb3_extra.trpo._kronecker import damped_inverses
+from tests.helpers import History, KLMeter, SmallExtractor, collect, toy_envs, weights
+
+BOX = spaces.Box(-1, 1, (3,), np.float32)
+
+
+def observed(network, inputs, cotangents):
+    kfac = KFAC(list(network.parameters()), lr=np.inf)
+    with recording_calls(network) as calls:
+        outputs = network(inputs)
+    kfac.observe(calls, (outputs * cotangents).sum(), len(inputs), 0.99, {})
+    return kfac
+
+
+def flat(tensors):
+    return th.cat([each.flatten() for each in tensors])
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda: nn.Linear(4, 3), (4,)),
+        (lambda: nn.Linear(4, 3, bias=False), (4,)),
+        (lambda: nn.Conv2d(2, 2, 2), (2, 3, 4)),
+        (lambda: nn.Conv2d(1, 2, (2, 3), stride=2, padding=1, dilation=(2, 1)), (1, 5, 4)),
+    ],
+)
+def test_a_linear_gaussian_model_gets_its_exact_natural_gradient(build, shape):
+    # With constant Gaussian noise the output gradients are independent of the inputs and between positions, which is
+    # all that K-FAC assumes. Each input meets each column of the noise's root, so that the expectations are exact.
+    th.manual_seed(0)
+    layer, inputs = build().double(), th.randn(12, *shape, dtype=th.float64)
+    channels, *grid = layer(inputs).shape[1:]
+    mixing = th.randn(channels, channels, dtype=th.float64) + 2 * th.eye(channels)
+    roots = th.kron(mixing, th.eye(int(np.prod(grid)))).reshape(-1, channels, *grid)
+    cotangents = roots.repeat(12, *[1] * (roots.ndim - 1)) * len(roots) ** 0.5
+    inputs = inputs.repeat_interleave(len(roots), dim=0)
+    parameters = list(layer.parameters())
+    pairs = zip(inputs, cotangents, strict=True)
+    scores = th.stack([flat(th.autograd.grad((layer(x[None]) * e).sum(), parameters)) for x, e in pairs])
+    fisher = scores.T @ scores / len(scores)
+
+    kfac = observed(layer, inputs, cotangents)
+    kfac.refresh_inverses(damping=1e-24)
+    gradients = {each: th.randn_like(each) for each in parameters}
+    before = flat(parameters).detach()
+    kfac.descend(gradients, max_kl=0.01, damping=1e-24, momentum=0.0)
+    natural = th.linalg.solve(fisher, flat(gradients.values()))
+    expected = -natural * (2 * 0.01 / (natural @ fisher @ natural)) ** 0.5
+    np.testing.assert_allclose(flat(parameters).detach() - before, expected, atol=1e-8)
+
+
+def test_an_in_place_activation_does_not_disturb_the_factors():
+    th.manual_seed(0)
+    layer, inputs, cotangents = nn.Linear(3, 4), th.randn(20, 3), th.randn(20, 4)
+    one, other = (observed(nn.Sequential(layer, nn.ReLU(flag)), inputs, cotangents) for flag in (True, False))
+    assert th.equal(one.state[layer.weight]["g"], other.state[layer.weight]["g"])
+
+
+def test_other_layers_get_an_unbiased_diagonal():
+    th.manual_seed(0)
+    layer, inputs = nn.PReLU(2), -th.tensor([[1.0, 3.0]]).repeat(8, 1)
+    kfac = KFAC([layer.weight], lr=1.0)
+    for _ in range(600):
+        kfac.observe({}, (layer(inputs) * th.randn(8, 2)).sum(), 8, 0.9999, {})
+    natural = kfac.precondition({layer.weight: th.ones(2)}, damping=0.0)[layer.weight]
+    np.testing.assert_allclose(natural, [1, 1 / 9], rtol=0.2)
+
+
+def test_a_factor_that_is_not_positive_definite_has_no_inverse():
+    assert damped_inverses(th.tensor([[1.0, 5.0], [5.0, 1.0]]), th.eye(2), 0.01) is None
+
+
+def test_steps_have_about_the_kl_that_was_asked_for():
+    settings = {"n_steps": 128, "momentum": 0, "learning_rate": 100.0, "kfac_clip": 0.002, "kfac_damping": 1e-4}
+    model = ACKTR("MlpPolicy", toy_envs(action_space=BOX), seed=0, policy_kwargs={"net_arch": []}, **settings)
+    history, meter = History(model), KLMeter()
+    model.learn(256 * 6, meter)
+    np.testing.assert_allclose(meter.kls, 0.002, rtol=0.25)
+    np.testing.assert_allclose(history["train/kl"], meter.kls, rtol=0.02)
+
+
+def test_a_zero_gradient_leaves_the_actor_exactly_despite_momentum():
+    model = ACKTR("MlpPolicy", toy_envs(action_space=BOX), ent_coef=0, seed=0).learn(120)
+    history, before = History(model), copy.deepcopy(model.policy.state_dict())
+    collect(model)
+    model.rollout_buffer.advantages[:] = 0
+    model.train()
+    changed = {name for name, value in model.policy.state_dict().items() if not th.equal(value, before[name])}
+    assert changed == {name for name in before if "value_net" in name}
+    assert history["train/actor_step_size"] == [0]
+
+
+def test_a_network_with_other_layers_trains_them_too():
+    policy_kwargs = {"features_extractor_class": SmallExtractor, "features_extractor_kwargs": {"batch_norm": True}}
+    model = ACKTR("MlpPolicy", toy_envs(), policy_kwargs=policy_kwargs, seed=0).learn(120)
+    assert (model.policy.features_extractor.net[2].weight != 1).all()
+    assert np.isfinite(weights(model)).all()
+
+
+def test_another_optimiser_is_refused():
+    with pytest.raises(ValueError, match="optimizer_class"):
+        ACKTR("MlpPolicy", toy_envs(), policy_kwargs={"optimizer_class": th.optim.SGD})

@@ -1,0 +1,191 @@
+"""Restoring envs, and what the vine sampler estimates."""
+
+import threading
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
+
+from sb3_extra import VineTRPO
+from sb3_extra.common.distributions import CategoricalFamily, GaussianFamily
+from sb3_extra.trpo._surrogates import Vine
+from sb3_extra.trpo._time_travel import TimeTraveller
+from tests.contract.pipelines import subprocess_envs
+from tests.helpers import Hook, ToyEnv, collect, toy_envs
+
+
+def play(step, actions):
+    return np.array([np.c_[step(each)[:3]] for each in actions])
+
+
+def random_actions(env, n):
+    env.action_space.seed(0)
+    return [np.array([env.action_space.sample() for _ in range(env.num_envs)]) for _ in range(n)]
+
+
+@pytest.mark.parametrize(
+    ("env_id", "vec_env_cls"),
+    [
+        *((name, None) for name in ("HalfCheetah-v5", "Hopper-v5", "Ant-v5", "Reacher-v5", "CartPole-v1")),
+        *((name, None) for name in ("Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")),
+        ("HalfCheetah-v5", subprocess_envs),
+    ],
+)
+def test_a_restored_env_replays_exactly_across_time_limits_and_resets(env_id, vec_env_cls):
+    inner = make_vec_env(env_id, 2, seed=0, env_kwargs={"max_episode_steps": 40}, vec_env_cls=vec_env_cls)
+    env = VecFrameStack(inner, 2)
+    env.reset()
+    actions, traveller = random_actions(env, 90), TimeTraveller(env)
+    play(env.step, actions[:25])
+    traveller.save("then")
+    first = play(env.step, actions[25:])
+    assert first[..., -1].sum() >= 4
+    for _ in range(2):
+        traveller.restore("then")
+        np.testing.assert_array_equal(play(env.step, actions[25:]), first)
+    env.close()
+
+
+def test_lunar_lander_is_restored_closely_and_always_to_one_state():
+    env = make_vec_env("LunarLander-v3", 1, seed=0)
+    env.reset()
+    actions, traveller = random_actions(env, 200), TimeTraveller(env)
+    play(env.step, actions[:30])
+    traveller.save("then")
+    first, replays = play(env.step, actions[30:]), []
+    for _ in range(2):
+        traveller.restore("then")
+        replays.append(play(env.step, actions[30:]))
+    end = first[:, 0, -1].argmax()  # it meets the ground, so the terrain matters
+    assert end == replays[0][:, 0, -1].argmax() > 0
+    np.testing.assert_allclose(replays[0][:20, :, :8], first[:20, :, :8], atol=0.02)
+    np.testing.assert_array_equal(replays[0][:end], replays[1][:end])
+
+
+@pytest.mark.parametrize("vec_monitor", [False, True])
+def test_branches_count_as_timesteps_and_leave_no_other_trace(tmp_path, vec_monitor):
+    def run(name, **branches):
+        (tmp_path / name).mkdir()
+        if vec_monitor:
+            env = VecMonitor(DummyVecEnv([ToyEnv, ToyEnv]), str(tmp_path / name))
+        else:
+            env = make_vec_env(ToyEnv, 2, monitor_dir=str(tmp_path / name))
+        model = VineTRPO("MlpPolicy", VecNormalize(env), n_steps=12, seed=0, **branches)
+        reported = []
+        model.learn(1, Hook(lambda hook: reported.extend(info for info in hook.locals["infos"] if "episode" in info)))
+        assert model.num_timesteps == sum(len(each.unwrapped.actions) for each in env.unwrapped.envs) > 24
+        assert load_results(str(tmp_path / name)).l.tolist() == [5] * 4
+        assert len(model.ep_info_buffer) == len(reported) == 4
+        assert model.env.obs_rms.count == pytest.approx(26, abs=0.01)
+        return play(model.env.step, random_actions(model.env, 6))[..., :3]
+
+    np.testing.assert_array_equal(run("few", n_branch_states=1, branch_length=1), run("many", branch_length=9))
+
+
+class NoisyEnv(ToyEnv):
+    """The reward is the action plus loud noise, and nothing else depends on the action."""
+
+    def step(self, action):
+        observation, _, terminated, truncated, info = super().step(action)
+        return observation, float(np.sum(action)) + 50 * self.np_random.normal(), terminated, truncated, info
+
+
+def test_common_random_numbers_cancel_the_noise_of_env_and_policy():
+    model = VineTRPO("MlpPolicy", toy_envs(env_class=NoisyEnv), n_steps=12, normalize_advantage=False, seed=0)
+    collect(model)
+    np.testing.assert_allclose(model._vine.returns, np.tile([[-1.0], [0.0], [1.0]], 24), atol=1e-3)
+
+
+class DelayedEnv(ToyEnv):
+    """Shows the last action, and pays it out one step later."""
+
+    last = 0.0
+
+    def observe(self):
+        return np.float32([self.last, 0, 0])
+
+    def step(self, action):
+        reward, self.last = self.last, float(action) / 2
+        observation, _, terminated, truncated, info = super().step(action)
+        return observation, reward, terminated, truncated, info
+
+    def get_snapshot(self):
+        return self.t, self.last
+
+    def restore_snapshot(self, snapshot):
+        self.t, self.last = snapshot
+
+
+@pytest.mark.parametrize(
+    ("branch_length", "terminates", "before_the_end", "at_the_end"),
+    [(1, False, 0.9 * 10, 0.9 * 10), (1, True, 0.9 * 10, 0), (2, True, 0.9 * 1, 0)],
+)
+def test_a_branch_is_discounted_and_bootstraps_unless_it_terminates(
+    branch_length, terminates, before_the_end, at_the_end
+):
+    settings = {"n_steps": 5, "gamma": 0.9, "normalize_advantage": False, "policy_kwargs": {"net_arch": []}}
+    env = toy_envs(1, DelayedEnv, terminates=terminates)
+    model = VineTRPO("MlpPolicy", env, branch_length=branch_length, seed=0, **settings)
+    with th.no_grad():
+        model.policy.value_net.weight[:] = th.tensor([10.0, 0, 0])
+        model.policy.action_net.weight.zero_()
+    collect(model)
+    returns = model._vine.returns
+    np.testing.assert_allclose(returns[2] - returns[0], [before_the_end] * 4 + [at_the_end], atol=1e-5)
+
+
+def test_with_every_action_tried_the_surrogate_is_the_expected_return():
+    logits, returns = np.log([[0.5, 0.5], [0.2, 0.8]]), np.array([[1.0], [3.0]])
+    vine = Vine(np.array([1]), np.array([[[0]], [[1]]]), np.zeros((2, 1)), returns, 2)
+    assert vine.value(CategoricalFamily([2])(logits)) == pytest.approx(0.2 * 1 + 0.8 * 3)
+
+
+def test_the_sampled_surrogate_and_its_gradient_match_autograd():
+    rng, rows = np.random.default_rng(0), np.array([4, 1])
+    values, actions, (log_proposal, returns) = (
+        rng.normal(size=(5, 4)),
+        rng.normal(size=(3, 2, 2)),
+        rng.normal(size=(2, 3, 2)),
+    )
+    parameters = th.tensor(values, requires_grad=True)
+    normal = th.distributions.Normal(parameters[rows, :2], parameters[rows, 2:].exp())
+    ratios = (normal.log_prob(th.tensor(actions)).sum(-1) - th.tensor(log_proposal)).exp()
+    expected = ((ratios * th.tensor(returns)).sum(0) / ratios.sum(0)).mean()
+    vine, new = Vine(rows, actions, log_proposal, returns, 5), GaussianFamily(2)(values)
+    assert vine.value(new) == pytest.approx(expected.item())
+    np.testing.assert_allclose(vine.gradient(new), th.autograd.grad(expected, parameters)[0], atol=1e-9)
+
+
+def test_stopping_in_a_branch_puts_the_env_back():
+    model = VineTRPO("MlpPolicy", toy_envs(1), n_steps=7, seed=0)
+    model.learn(1000, Hook(lambda hook: hook.n_calls < 10))
+    assert (model.env.envs[0].unwrapped.t, len(model.env.envs[0].rewards)) == (2, 2)
+
+
+class Locked(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.lock = threading.Lock()
+
+
+@pytest.mark.parametrize("vec_env_cls", [None, subprocess_envs])
+@pytest.mark.parametrize(
+    ("env_id", "wrapper", "named"), [("FrozenLake-v1", None, "FrozenLakeEnv"), ("CartPole-v1", Locked, "Locked")]
+)
+def test_what_cannot_be_restored_is_refused_at_the_start_with_what_to_implement(env_id, wrapper, named, vec_env_cls):
+    env = make_vec_env(env_id, wrapper_class=wrapper, vec_env_cls=vec_env_cls)
+    with pytest.raises(ValueError, match=rf"{named}.*get_snapshot\(\).*restore_snapshot"):
+        VineTRPO("MlpPolicy", env)
+    env.close()
+
+
+def test_large_discrete_spaces_are_sampled():
+    model = VineTRPO("MlpPolicy", toy_envs(action_space=spaces.Discrete(50)), n_steps=4, n_branches=3, seed=0)
+    collect(model)
+    assert model._vine.actions.shape == (3, 8, 1)
+    np.testing.assert_allclose(model._vine.log_proposal, np.log(1 / 50), atol=0.05)
