@@ -24,7 +24,7 @@ class Actors(Protocol):
 def fast_path_obstacle(policy: MlpPolicy, fast_path: bool) -> str | None:
     """Return why ``policy`` must run in torch, or None."""
     if not fast_path:
-        return "fast_path is False"
+        return "fast_path=False"
     if type(policy) not in POLICY_ALIASES.values():
         return f"the policy is {type(policy).__name__}"
     return (

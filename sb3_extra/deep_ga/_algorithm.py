@@ -67,8 +67,8 @@ class DeepGA(ExtraAlgorithm):
         ``VecNormalize`` may be left out; the model's statistics are used either way. It should write no monitor
         file. Workers need it unless ``env`` is an id. It is not saved with the model: pass it to ``load`` again.
     :param worker_timeout: Seconds that a worker may spend on one episode per slot before it is replaced, or None.
-    :param ray_address: The Ray cluster to join. By default the one that this process is connected to, or else a new
-        one on this machine.
+    :param ray_address: The Ray cluster to join. By default the one that this process is connected to, or that the
+        variable ``RAY_ADDRESS`` names, or else a new one on 127.0.0.1.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
     :param tensorboard_log: The folder for TensorBoard logs.

@@ -31,7 +31,9 @@ class Trial:
         return cls(genomes, np.broadcast_to(seeds, (len(genomes), n_episodes)))
 
     def unplayed(self) -> dict[int, Job]:
-        jobs = (Job(genome, seed) for genome, row in zip(self.genomes, self.env_seeds.tolist(), strict=True) for seed in row)
+        jobs = (
+            Job(genome, seed) for genome, row in zip(self.genomes, self.env_seeds.tolist(), strict=True) for seed in row
+        )
         return {key: job for key, job in enumerate(jobs) if key not in self.outcomes}
 
     def _in_order(self) -> list[Outcome]:

@@ -62,7 +62,9 @@ class MlpPolicy(OffsetPolicy):
         self.activation_fn = activation_fn
         self.features_extractor = self.make_features_extractor()
         self.action_net = nn.Sequential(
-            *create_mlp(self.features_extractor.features_dim, spaces.flatdim(action_space), self.net_arch, activation_fn)
+            *create_mlp(
+                self.features_extractor.features_dim, spaces.flatdim(action_space), self.net_arch, activation_fn
+            )
         )
 
     def _get_constructor_parameters(self) -> dict[str, Any]:

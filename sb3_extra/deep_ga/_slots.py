@@ -86,7 +86,8 @@ class _Queue(VecEnvWrapper):
             self._reset_slot(slot, seed, observations)
 
     def _reset_slot(self, slot: int, seed: int | None, observations: Any) -> None:
-        [(observation, self.venv.reset_infos[slot])] = self.venv.env_method("reset", seed=seed, indices=[slot])
+        [(observation, info)] = self.venv.env_method("reset", seed=seed, indices=[slot])
+        self.venv.reset_infos = [info if index == slot else old for index, old in enumerate(self.venv.reset_infos)]
         if isinstance(observations, dict):
             for key, part in observations.items():
                 part[slot] = observation[key]
