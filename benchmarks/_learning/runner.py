@@ -60,6 +60,9 @@ class Training:
             raise BenchmarkError(f"training ended with status {self.process.returncode}\n{errors}")
         name = run.env.replace("/", "-")
         folder = self.folder / run.algo / f"{name}_1"
+        measured = measure(run.algo, run.env, run.seed, folder, eval_episodes)
+        if measured["steps"] < self.config["n_timesteps"] and "callback" not in self.config:
+            raise BenchmarkError(f"training was interrupted at step {measured['steps']}")  # Zoo then exits with 0.
         return {
             **asdict(run),
             "config": self.config,
@@ -67,7 +70,7 @@ class Training:
             # Up to the saving of the model: this process may have been busy scoring another run since.
             "wall_seconds": round((folder / f"{name}.zip").stat().st_mtime - self.started, 1),
             "cpu_seconds": round(self.cpu_seconds, 1),
-            **measure(run.algo, run.env, run.seed, folder, eval_episodes),
+            **measured,
         }
 
     def close(self) -> None:

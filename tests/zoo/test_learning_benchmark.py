@@ -1,7 +1,9 @@
 """benchmarks/learning.py."""
 
 import json
+import pickle
 from pathlib import Path
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -54,8 +56,6 @@ def test_a_run_leaves_a_record_and_a_failure_does_not_stop_the_others(capsys, mo
 
 
 def test_the_score_is_the_final_models_with_its_statistics(command):
-    import pickle
-
     command(f"train {tiny_config('ppo_penalty', normalize=True)} --env Pendulum-v1")
     folder, model = run_folder("ppo_penalty", env="Pendulum-v1"), final_model("ppo_penalty", env="Pendulum-v1")
     statistics = pickle.loads((folder / "Pendulum-v1/vecnormalize.pkl").read_bytes())
@@ -68,6 +68,15 @@ def test_the_score_is_the_final_models_with_its_statistics(command):
             returns[index] += reward
     result = measure.measure("ppo_penalty", "Pendulum-v1", 0, folder, 2)
     assert (result["mean"], result["std"]) == pytest.approx((np.mean(returns), np.std(returns)), abs=0.02)
+
+
+def test_an_interrupted_run_leaves_no_record(command, monkeypatch, shipped):
+    monkeypatch.setattr(runner, "subprocess", Mock(Popen=Mock(return_value=Mock(returncode=0))))
+    training = runner.Training(Run("ppo_penalty", "CartPole-v1", 0))
+    command(f"train {tiny_config('ppo_penalty')} -f '{training.folder}'")
+    with pytest.raises(records.BenchmarkError, match="interrupted at step 256"):
+        training.record(eval_episodes=1)
+    training.close()
 
 
 def test_the_curve_averages_episodes_over_equal_spans_of_steps():
