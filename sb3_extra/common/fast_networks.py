@@ -15,7 +15,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
-from sb3_extra.common.networks import Linearization, Networks, Part
+from sb3_extra.common.linearization import Linearization
+from sb3_extra.common.networks import Networks, Part
 from sb3_extra.common.policies import MlpPolicy
 from sb3_extra.fast.adam import FlatAdam
 from sb3_extra.fast.flat import FlatParameters, split_like

@@ -6,44 +6,11 @@ An algorithm computes its loss's gradient with respect to the network's outputs,
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
+from sb3_extra.common.linearization import Linearization, chunks
 from sb3_extra.common.spaces import Observations, count, take
-
-#: Rows per call on a large batch: an MLP's activations then stay in the CPU's cache.
-_CHUNK = 512
-
-
-def chunks(n_rows: int, size: int = _CHUNK) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, n_rows, size)]
-
-
-class Linearization(NamedTuple):
-    """
-    A function's outputs on a batch, and products with its Jacobian J, valid until the weights change.
-
-    :param outputs: ``(batch, size)``.
-    :param vjp: Takes an array shaped like the outputs, and returns Jᵀ times it as a flat vector.
-    :param jvp: Takes a flat vector, and returns J times it, shaped like the outputs.
-    """
-
-    outputs: np.ndarray
-    vjp: Callable[[np.ndarray], np.ndarray]
-    jvp: Callable[[np.ndarray], np.ndarray]
-
-
-def joined_outputs(jacobians: list[Linearization]) -> np.ndarray:
-    return np.concatenate([jacobian.outputs for jacobian in jacobians])
-
-
-def joined_vjp(jacobians: list[Linearization], cotangent: np.ndarray) -> np.ndarray:
-    """Jᵀ times ``cotangent``, for a batch that was linearized in chunks."""
-    pieces = chunks(len(cotangent), len(jacobians[0].outputs))
-    return reduce(np.add, (jacobian.vjp(cotangent[rows]) for jacobian, rows in zip(jacobians, pieces, strict=True)))
 
 
 class Part(ABC):
@@ -54,7 +21,8 @@ class Part(ABC):
     never moves the policy.
     """
 
-    chunk_size = _CHUNK
+    #: Rows per call on a large batch: an MLP's activations then stay in the CPU's cache.
+    chunk_size = 512
 
     @abstractmethod
     def outputs(self, observations: Observations) -> np.ndarray:

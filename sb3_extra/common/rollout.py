@@ -9,7 +9,7 @@ import torch as th
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
 from sb3_extra.common.distributions import Distribution, Family
-from sb3_extra.common.networks import chunks
+from sb3_extra.common.linearization import chunks
 from sb3_extra.common.spaces import Observations, map_observations, take
 
 
@@ -95,7 +95,7 @@ def buffer_rows(buffer: RolloutBuffer, family: Family) -> BufferRows:
         return merge_leading(array)
 
     scalars = (rows(each).ravel() for each in (buffer.log_probs, buffer.advantages, buffer.returns, buffer.values))
-    actions = rows(buffer.actions).astype(family.action_dtype, copy=False)
+    actions: np.ndarray = rows(buffer.actions).astype(family.action_dtype, copy=False)
     return BufferRows(map_observations(rows, buffer.observations), actions, *scalars)
 
 

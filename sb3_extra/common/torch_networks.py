@@ -11,7 +11,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 from stable_baselines3.common.torch_layers import NatureCNN
 
-from sb3_extra.common.networks import Linearization, Networks, Part
+from sb3_extra.common.linearization import Linearization
+from sb3_extra.common.networks import Networks, Part
 from sb3_extra.common.sb3_distributions import parameters_of
 from sb3_extra.common.spaces import Observations, count, map_observations
 

@@ -63,7 +63,7 @@ def module_obstacle(root: nn.Module, expected: Sequence[th.Tensor]) -> str | Non
     """None if nothing intercepts calls to ``root``, and ``expected`` are just its parameters, all trainable."""
     if any(getattr(torch_module, f"_global{kind}") for kind in _HOOKS):
         return "a global module hook is registered"
-    held = set()
+    held: set[int] = set()
     for module in root.modules():
         attributes = vars(module)
         if any(map(attributes.get, _HOOKS)):

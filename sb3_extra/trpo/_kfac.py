@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 import torch as th
 from torch import nn
@@ -104,7 +104,7 @@ class KFAC(th.optim.Optimizer):
 
     def precondition(self, gradients: dict[th.Tensor, th.Tensor], damping: float) -> dict[th.Tensor, th.Tensor] | None:
         """Return the damped inverse Fisher matrix times ``gradients``, or None if a block has no inverse."""
-        natural = {}
+        natural: dict[th.Tensor, th.Tensor] = {}
         for weight, layer in self._layers.items():
             if weight not in gradients:
                 continue
@@ -119,7 +119,7 @@ class KFAC(th.optim.Optimizer):
                 if "diagonal" not in self.state[parameter]:
                     return None
                 natural[parameter] = gradient / (self.state[parameter]["diagonal"] + damping)
-        return cast(dict[th.Tensor, th.Tensor], natural)
+        return natural
 
     @th.no_grad()
     def descend(self, gradients: dict[th.Tensor, th.Tensor], max_kl: float, damping: float, momentum: float) -> float:

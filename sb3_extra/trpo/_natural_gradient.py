@@ -14,7 +14,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integer, one_of
-from sb3_extra.common.networks import Part, chunks, joined_outputs, joined_vjp
+from sb3_extra.common.linearization import chunks, joined_outputs, joined_vjp
+from sb3_extra.common.networks import Part
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.common.rollout import Batch, standardize
 from sb3_extra.common.spaces import Observations, take
