@@ -23,15 +23,7 @@ def test_every_algorithm_has_a_file_with_both_fallbacks():
 def test_every_entry_builds_its_model(algo, name):
     from rl_zoo3.exp_manager import ExperimentManager
 
-    class SharedSimulator(ExperimentManager):
-        """Builds one env, and tells the model that there are ``n_envs``: making them all is what takes time."""
-
-        def create_envs(self, n_envs, eval_env=False, no_log=False):
-            env = super().create_envs(1, eval_env, no_log)
-            env.num_envs = n_envs
-            return env
-
-    manager = SharedSimulator(argparse.Namespace(), algo, STAND_INS.get(name, name), "logs", eval_freq=-1, verbose=0)
+    manager = ExperimentManager(argparse.Namespace(), algo, STAND_INS.get(name, name), "logs", eval_freq=-1, verbose=0)
     model, saved = manager.setup_experiment()
     model.env.close()
     assert type(model) is algorithm(algo) and model.n_envs == FILES[algo][name].get("n_envs", 1)
