@@ -107,7 +107,7 @@ class RawRecorder:
         self._unknown = [each for each in outside if type(each) not in _UNDERSTOOD_WRAPPERS] + stackers[:-1]
         keys: Any = (normalizer.norm_obs_keys or [None]) if normalizer.norm_obs else []
         self._stacks = {key: self._stack_of(key) for key in keys}
-        self._newest: Any = None
+        self._left_at: tuple[Any, Any] = (None, None)
 
     def _stack_of(self, key: str | None) -> _Stack:
         if self._stacker is None:
@@ -139,9 +139,13 @@ class RawRecorder:
                     "make VecNormalize the outermost wrapper"
                 )
 
+    def _position(self) -> tuple[Any, Any]:
+        """Objects of which a step replaces the first and a reset the second. A reset may reuse the first."""
+        return self._normalizer.old_obs, self._normalizer.returns
+
     def start(self, seen: Any) -> None:
         """Begin a collection at the observations ``seen``."""
-        if self._normalizer.old_obs is not self._newest:
+        if any(now is not then for now, then in zip(self._position(), self._left_at, strict=True)):
             # The env was reset, or stepped by someone else. Earlier frames are known only as the policy sees them.
             self._check_followed(seen)
             earlier, raw = self._convert(self._normalizer.unnormalize_obs, seen), _parts(self._normalizer.old_obs)
@@ -149,7 +153,6 @@ class RawRecorder:
             for key, each in self._stacks.items():
                 frames = each.split(np.where(_parts(seen)[key] == 0, np.nan, earlier[key]))
                 self._current[key] = each.push(each.join(np.roll(frames, 1, axis=0)), raw[key])
-            self._newest = self._normalizer.old_obs
         self._observations: list[Parts] = []
         self._finals: dict[tuple[int, int], Parts] = {}
         self._rewards: list[np.ndarray] = []
@@ -168,14 +171,15 @@ class RawRecorder:
     def record(self, step: int, dones: np.ndarray) -> None:
         """Call just after a step."""
         self.detach()
-        before, stacks, self._newest = self._current, self._stacks.items(), self._normalizer.old_obs
+        self._left_at = self._position()
+        before, stacks, newest = self._current, self._stacks.items(), _parts(self._normalizer.old_obs)
         for env, final in self._tap.finals.items():
             if final is not None:
                 raw = _parts(final)
                 self._finals[step, env] = {
                     key: each.push(before[key][env], np.asarray(raw[key])) for key, each in stacks
                 }
-        self._current = {key: each.push(before[key], _parts(self._newest)[key], dones) for key, each in stacks}
+        self._current = {key: each.push(before[key], newest[key], dones) for key, each in stacks}
         self._observations.append(before)
         self._rewards.append(self._normalizer.get_original_reward())
         self._variances.append(float(self._normalizer.ret_rms.var))

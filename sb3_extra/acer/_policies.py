@@ -1,13 +1,12 @@
 """SB3's actor-critic policies with ACER's critics."""
 
-import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.distributions import DiagGaussianDistribution, Distribution
 from stable_baselines3.common.policies import ActorCriticCnnPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.torch_layers import create_mlp
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
@@ -15,8 +14,8 @@ from torch import nn
 
 from sb3_extra.common import policies
 
-#: The paper's σ.
-_LOG_STD_INIT = math.log(0.3)
+#: The paper's σ, for actions in [−1, 1].
+_RELATIVE_STD = 0.3
 
 
 class MlpPolicy(policies.MlpPolicy):
@@ -26,7 +25,8 @@ class MlpPolicy(policies.MlpPolicy):
     With Discrete actions ``value_net`` gives Q for each action, and V is Σ π·Q. With others it gives V, and
     ``advantage_net`` gives the stochastic dueling network's A from the critic's features and an action.
 
-    :param log_std_init: The logarithm of σ at the start, for Box actions.
+    :param activation_fn: By default tanh with Discrete actions, and ReLU with the dueling network.
+    :param log_std_init: The logarithm of σ at the start. By default σ is 0.3 of half of each action's range.
     :param advantage_arch: The hidden layers of ``advantage_net``; by default the critic's, or [64, 64] if it has none.
     :param kwargs: ``ActorCriticPolicy``'s arguments.
     """
@@ -38,8 +38,9 @@ class MlpPolicy(policies.MlpPolicy):
         observation_space: spaces.Space,
         action_space: spaces.Space,
         lr_schedule: Schedule,
-        *args: Any,
-        log_std_init: float = _LOG_STD_INIT,
+        *,
+        activation_fn: type[nn.Module] | None = None,
+        log_std_init: float | None = None,
         advantage_arch: list[int] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -49,7 +50,18 @@ class MlpPolicy(policies.MlpPolicy):
                 "or the best action could not depend on the state"
             )
         self.advantage_arch = advantage_arch
-        super().__init__(observation_space, action_space, lr_schedule, *args, log_std_init=log_std_init, **kwargs)
+        kwargs["activation_fn"] = activation_fn or (nn.Tanh if isinstance(action_space, spaces.Discrete) else nn.ReLU)
+        super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init or 0.0, **kwargs)
+        if isinstance(self.action_dist, DiagGaussianDistribution) and isinstance(action_space, spaces.Box):
+            self._start_within(action_space, scale_std=log_std_init is None)
+
+    @th.no_grad()
+    def _start_within(self, space: spaces.Box, scale_std: bool) -> None:
+        """Centre the first actions on their range: a small σ would never find a range that is far from zero."""
+        low, high = (th.as_tensor(bound.ravel()).to(self.log_std) for bound in (space.low, space.high))
+        self.action_net.bias.add_((low + high) / 2)  # type: ignore[operator]
+        if scale_std:
+            self.log_std.copy_(th.log(_RELATIVE_STD * th.where(high > low, (high - low) / 2, 1.0)))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**super()._get_constructor_parameters(), "advantage_arch": self.advantage_arch}

@@ -1,0 +1,122 @@
+"""Replay under ``VecNormalize``."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecFrameStack, VecNormalize
+
+from sb3_extra.acer._transitions import Transitions
+from tests.acer.counting import assert_true_to_the_env, collector, contents, counting_envs
+from tests.helpers import IMAGE, VECTOR, Hook, SmallExtractor, collect, toy_envs
+
+
+def replayed_whole(model):
+    """The buffer's contents in order, as an update would get them."""
+    model.replay_buffer.sample = lambda *_: contents(model)
+    return model._replayed_segments()
+
+
+def test_what_is_stored_is_raw_even_where_the_normaliser_clips():
+    env = VecNormalize(counting_envs(3), clip_obs=1, clip_reward=0.5)
+    model = collector(env).learn(45)
+    model.learn(100, Hook(lambda hook: hook.n_calls < 8)).learn(30, reset_num_timesteps=False)
+    assert_true_to_the_env(contents(model))
+
+
+def test_what_is_replayed_has_the_statistics_of_now():
+    env = VecNormalize(counting_envs(2))
+    model = collector(env).learn(40)
+    env.obs_rms.mean[:], env.obs_rms.var[:], env.ret_rms.var = 1, 4, np.float64(1e8)
+    raw, replayed = contents(model), replayed_whole(model)
+    np.testing.assert_allclose(replayed.states(), np.clip((raw.states() - 1) / 2, -10, 10))
+    np.testing.assert_allclose(replayed.rewards, raw.rewards / 1e4)
+
+
+def test_frames_stacked_outside_are_stored_raw_across_rollouts_and_resets():
+    normalized = collector(VecFrameStack(VecNormalize(counting_envs(3), clip_obs=1), 3))
+    plain = collector(VecFrameStack(counting_envs(3), 3))
+    for model in (normalized, plain):
+        model.learn(45).learn(100, Hook(lambda hook: hook.n_calls < 8)).learn(30, reset_num_timesteps=False)
+    np.testing.assert_array_equal(np.nan_to_num(contents(normalized).states()), contents(plain).states())
+
+
+MIXED = spaces.Dict(image=IMAGE, vector=VECTOR)
+PIPELINES = {
+    "plain": (VECTOR, lambda env: VecNormalize(env)),
+    "rewards-only": (IMAGE, lambda env: VecFrameStack(VecNormalize(env, norm_obs=False), 2)),
+    "stack-inside": (VECTOR, lambda env: VecNormalize(VecFrameStack(env, 3), norm_reward=False)),
+    "stack-outside": (VECTOR, lambda env: VecFrameStack(VecNormalize(env), 3)),
+    "stack-first-axis": (spaces.Box(-1, 1, (2, 3)), lambda env: VecFrameStack(VecNormalize(env), 3, "first")),
+    "image": (IMAGE, lambda env: VecNormalize(env)),
+    "image-stacked": (IMAGE, lambda env: VecFrameStack(VecNormalize(env), 2)),
+    "dict": (MIXED, lambda env: VecFrameStack(VecNormalize(env, norm_obs_keys=["vector"]), 2)),
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_with_frozen_statistics_replay_gives_just_what_the_policy_saw(name):
+    space, wrap = PIPELINES[name]
+    env = wrap(toy_envs(observation_space=space, length=4))
+    if space is MIXED:
+        model = collector(env, "MultiInputPolicy")
+    else:
+        model = collector(env, policy_kwargs={"features_extractor_class": SmallExtractor})
+    collect(model)
+    model.get_vec_normalize_env().training = False
+    model.replay_buffer = type(model.replay_buffer)(100)
+    model._last_obs = None
+    for _ in range(2):
+        collect(model)
+        model.replay_buffer, replayed = type(model.replay_buffer)(100), replayed_whole(model)
+        for field in Transitions._fields:
+            np.testing.assert_equal(getattr(replayed, field), getattr(model._fresh, field), err_msg=field)
+
+
+@pytest.mark.parametrize("norm_obs", [True, False])
+def test_images_stay_uint8(norm_obs):
+    env = VecNormalize(toy_envs(observation_space=IMAGE), norm_obs=norm_obs)
+    model = collector(env, policy_kwargs={"features_extractor_class": SmallExtractor}).learn(10)
+    assert contents(model).states().dtype == np.uint8
+
+
+def test_rewards_that_a_callback_changes_are_replayed_as_changed():
+    def add_bonus(hook):
+        hook.locals["rewards"] += 1
+
+    env = VecNormalize(toy_envs(), training=False)
+    env.ret_rms.var = np.float64(9)
+    model = collector(env).learn(10, Hook(add_bonus))
+    stored = contents(model)
+    np.testing.assert_allclose(stored.rewards, stored.actions[:, 0] + 0.05 + 3, atol=0.051)
+
+
+class Scaled(VecEnvWrapper):
+    def __init__(self, venv, factor):
+        super().__init__(venv)
+        self.factor = factor
+
+    def reset(self):
+        return self.venv.reset() * self.factor
+
+    def step_wait(self):
+        observations, *rest = self.venv.step_wait()
+        return observations * self.factor, *rest
+
+
+def test_an_outer_wrapper_is_refused_only_if_it_changes_observations():
+    assert_true_to_the_env(contents(collector(Scaled(VecNormalize(counting_envs(2)), 1)).learn(20)))
+    with pytest.raises(ValueError, match="Scaled changes observations after VecNormalize"):
+        collector(Scaled(VecNormalize(counting_envs(2)), 2)).learn(20)
+    assert collector(Scaled(VecNormalize(counting_envs(2)), 2), replay_ratio=0).learn(20).num_timesteps == 20
+
+
+def test_the_wrappers_are_as_they_were_for_callbacks_and_after_an_error():
+    inner, evaluation_env = counting_envs(2), VecNormalize(toy_envs(1, action_space=spaces.Discrete(2)), training=False)
+    env = VecNormalize(inner)
+    model = collector(env).learn(10, EvalCallback(evaluation_env, eval_freq=5, n_eval_episodes=1, verbose=0))
+    np.testing.assert_array_equal(evaluation_env.obs_rms.mean, env.obs_rms.mean)
+    inner.envs[0].step = None
+    with pytest.raises(TypeError):
+        model.learn(10)
+    assert env.venv is inner
