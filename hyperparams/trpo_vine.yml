@@ -13,7 +13,7 @@ default: &default
   n_branches: 4
   branch_length: 8
 
-# untested. Atari games cannot be restored as they are: see "Restoring an env" in docs/trpo.md.
+# untested
 atari:
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper

@@ -64,40 +64,54 @@ def save_attributes(layer: Any, others: Sequence[Any], skip: Collection[str] = (
 
 
 def save_wrapper(wrapper: Any, layers: Sequence[Any]) -> Restore:
-    return _save_custom(wrapper) if _is_custom(wrapper) else save_attributes(wrapper, layers)
+    if not has_own_snapshots(wrapper):
+        return save_attributes(wrapper, layers)
+    snapshot = wrapper.get_snapshot()
+    return lambda: wrapper.restore_snapshot(snapshot)
 
 
-def save_simulator(env: gym.Env, layers: Sequence[Any]) -> Restore:
-    """Save an unwrapped env, with its random state."""
-    generator = env.np_random  # which this creates, if nothing has yet
-    if _is_custom(env):
-        restore_own, random_state = _save_custom(env), generator.bit_generator.state
-
-        def restore() -> None:
-            restore_own()
-            generator.bit_generator.state = random_state
-            env._np_random = generator
-
-        return restore
+def simulator_saver(env: gym.Env) -> Callable[[Any, Sequence[Any]], Restore]:
+    """Return the function that saves this unwrapped env with its random state, or raise if there is none."""
+    if has_own_snapshots(env):
+        return _save_custom_simulator
     # By name, so that no simulator has to be installed.
-    modules = [kind.__module__ for kind in type(env).__mro__]
-    if any(module.startswith("gymnasium.envs.classic_control.") for module in modules):
-        return save_attributes(env, layers)
-    if "gymnasium.envs.mujoco.mujoco_env" in modules:
-        return _save_mujoco(env, layers)
-    if "gymnasium.envs.box2d.lunar_lander" in modules:
-        return _save_lunar_lander(env, layers)
+    savers = {
+        "gymnasium.envs.classic_control.": save_attributes,
+        "gymnasium.envs.mujoco.mujoco_env": _save_mujoco,
+        "gymnasium.envs.box2d.lunar_lander": _save_lunar_lander,
+        "ale_py.env": _save_atari,
+    }
+    for prefix, saver in savers.items():
+        if any(kind.__module__.startswith(prefix) for kind in type(env).__mro__):
+            return saver  # type: ignore[return-value]
     raise ValueError(f"VineTRPO cannot restore the env {type(env).__name__}. {_INSTRUCTIONS}")
 
 
-def _is_custom(layer: Any) -> bool:
+def has_own_snapshots(layer: Any) -> bool:
     # On the class: a VecEnv wrapper passes other look-ups on to what it wraps.
     return hasattr(type(layer), "get_snapshot") and hasattr(type(layer), "restore_snapshot")
 
 
-def _save_custom(layer: Any) -> Restore:
-    snapshot = layer.get_snapshot()
-    return lambda: layer.restore_snapshot(snapshot)
+def _save_custom_simulator(env: Any, layers: Sequence[Any]) -> Restore:
+    generator = env.np_random
+    restore_own, random_state = save_wrapper(env, layers), generator.bit_generator.state
+
+    def restore() -> None:
+        restore_own()
+        generator.bit_generator.state = random_state
+        env._np_random = generator
+
+    return restore
+
+
+def _save_atari(env: Any, layers: Sequence[Any]) -> Restore:
+    state, restore_attributes = env.ale.cloneState(include_rng=True), save_attributes(env, layers, skip=("ale",))
+
+    def restore() -> None:
+        env.ale.restoreState(state)
+        restore_attributes()
+
+    return restore
 
 
 def _save_mujoco(env: Any, layers: Sequence[Any]) -> Restore:

@@ -10,7 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_extra.trpo._snapshots import Restore, save_attributes, save_simulator, save_wrapper
+from sb3_extra.trpo._snapshots import Restore, has_own_snapshots, save_attributes, save_wrapper, simulator_saver
 
 _KEEPER = "_sb3_extra_keeper"
 
@@ -32,6 +32,14 @@ class _Keeper:
             return str(error)
         return None
 
+    def check(self) -> None:
+        """Raise what ``save`` would. A simulator may have no state before its first reset, so none is asked for it."""
+        for layer in self._layers:
+            if not isinstance(layer, gym.Wrapper | VecEnvWrapper):
+                simulator_saver(layer)
+            elif layer not in self._monitors and not has_own_snapshots(layer):
+                self._save_layer(layer)
+
     def save(self, key: Hashable) -> None:
         self._snapshots[key] = [self._save_layer(layer) for layer in self._layers if layer not in self._monitors]
 
@@ -40,7 +48,7 @@ class _Keeper:
             return save_attributes(layer, self._layers, skip=vars(layer).keys() - {"returns", "old_obs", "old_reward"})
         if isinstance(layer, gym.Wrapper | VecEnvWrapper):
             return save_wrapper(layer, [self, *self._layers, getattr(layer, "venv", None)])
-        return save_simulator(layer, [self, *self._layers])
+        return simulator_saver(layer)(layer, [self, *self._layers])
 
     def restore(self, key: Hashable) -> None:
         for restore in self._snapshots[key]:
@@ -84,7 +92,7 @@ class TimeTraveller:
     """
     Snapshots all envs of a VecEnv at once, with their wrappers.
 
-    :raises ValueError: If a part of it cannot be restored. The message says what to implement.
+    ``check`` raises if a part of it cannot be restored, with a message that says what to implement.
     """
 
     def __init__(self, env: VecEnv) -> None:
@@ -109,8 +117,7 @@ class TimeTraveller:
 
     def check(self) -> None:
         """Raise now what ``save`` would raise later."""
-        self.save("check")
-        self.forget()
+        self._everywhere("check")
 
     def save(self, key: Hashable) -> None:
         self._everywhere("save", key)

@@ -35,7 +35,7 @@ class VineTRPO(TRPO):
     From some states of each rollout it restores the env and tries several actions, each followed by a short branch
     with the same random numbers. Branch steps count as timesteps, and stay out of the episode statistics.
 
-    Classic control, MuJoCo and LunarLander can be restored as they are. Any other env needs two methods:
+    Classic control, MuJoCo, Atari and LunarLander can be restored as they are. Any other env needs two methods:
     ``get_snapshot()``, which returns a copy of its state, and ``restore_snapshot(snapshot)``, which may be given the
     same snapshot many times. Its ``np_random``, its time limit and its wrappers are restored for it.
 

@@ -1,5 +1,6 @@
 """Restoring envs, and what the vine sampler estimates."""
 
+import importlib
 import threading
 
 import gymnasium as gym
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
@@ -49,6 +50,24 @@ def test_a_restored_env_replays_exactly_across_time_limits_and_resets(env_id, ve
         traveller.restore("then")
         np.testing.assert_array_equal(play(env.step, actions[25:]), first)
     env.close()
+
+
+def test_an_atari_game_replays_exactly():
+    importlib.import_module("ale_py")
+    env = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", seed=0), 4)
+    env.reset()
+    actions, traveller = random_actions(env, 80), TimeTraveller(env)
+    for each in actions[:10]:
+        env.step(each)
+    traveller.save("then")
+    first = [env.step(each)[0] for each in actions[10:]]
+    traveller.restore("then")
+    np.testing.assert_array_equal([env.step(each)[0] for each in actions[10:]], first)
+
+
+def test_an_env_need_have_no_state_before_its_first_reset():
+    model = VineTRPO("MlpPolicy", "LunarLander-v3", n_steps=8, n_branch_states=2, branch_length=2)
+    assert model.learn(1).num_timesteps == 8 + 2 * 4 * 2
 
 
 def test_lunar_lander_is_restored_closely_and_always_to_one_state():
