@@ -27,6 +27,34 @@ atari:
   max_episode_steps: 5000
 
 # tuned
+CartPole-v1: &linear
+  policy: MlpPolicy
+  n_envs: 4
+  n_timesteps: 100000
+  normalize: "dict(norm_obs=True, norm_reward=False)"
+  population_size: 16
+  n_parents: 3
+  mutation_std: 0.05
+  n_elite_candidates: 4
+  n_elite_episodes: 4
+  rerank_parents: true
+  policy_kwargs: "dict(net_arch=[])"
+
+# tuned. The maze has no randomness, so playing an episode again would tell nothing new.
+DeceptiveMaze-v0:
+  policy: MlpPolicy
+  n_envs: 16
+  n_timesteps: 80000
+  population_size: 48
+  n_parents: 8
+  mutation_std: 0.1
+  n_elite_episodes: 0
+  novelty_weight: 1.0
+  n_neighbors: 10
+  archive_probability: 0.05
+  policy_kwargs: {net_arch: [16]}
+
+# tuned
 HalfCheetah-v5: &half-cheetah
   policy: MlpPolicy
   n_envs: 16

@@ -249,8 +249,13 @@ class DeepGA(ExtraAlgorithm):
         )
         callback.on_training_start(locals(), globals())
         self._report_path(fast_path_obstacle(self.policy, self.fast_path))
-        with torch_thread_limit():
-            self._evolve(callback, log_interval)
+        going_on = True
+        while going_on:
+            if self._policy_was_edited():
+                self._adopt_policy()
+            rules = self._rules()
+            with torch_thread_limit(), closing(self._make_evaluator(rules)) as evaluator:
+                going_on = self._evolve(evaluator, rules, callback, log_interval)
         if self.generation == 0 and 0 < total_timesteps <= self.num_timesteps:
             warnings.warn(
                 f"{total_timesteps} timesteps did not finish one generation, so the policy is still untrained: "
@@ -281,24 +286,25 @@ class DeepGA(ExtraAlgorithm):
         finally:
             normalizer.training = True
 
-    def _evolve(self, callback: BaseCallback, log_interval: int | None) -> None:
-        """Run generations until the budget or a callback stops one."""
+    def _evolve(self, evaluator: Evaluator, rules: Rules, callback: BaseCallback, log_interval: int | None) -> bool:
+        """Run generations. Return True if a callback has changed what ``evaluator`` was built on, else False."""
         while self.num_timesteps < self._total_timesteps:
+            if self._policy_was_edited() or self._rules() != rules:
+                return True
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            callback.on_rollout_start()
+            if self._unfinished is None or self._unfinished.rules != rules:
+                self._unfinished = self._breed(rules)
+            generation = self._unfinished
+            if not self._evaluate(generation, evaluator, callback):
+                return False
             if self._policy_was_edited():
-                self._adopt_policy()
-            with closing(self._make_evaluator()) as evaluator:
-                while self.num_timesteps < self._total_timesteps and not self._policy_was_edited():
-                    self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
-                    callback.on_rollout_start()
-                    generation = self._unfinished = self._unfinished or self._breed()
-                    if not self._evaluate(generation, evaluator, callback):
-                        return
-                    if self._policy_was_edited():
-                        break
-                    self._select(generation)
-                    callback.on_rollout_end()
-                    if log_interval is not None and self.generation % log_interval == 0:
-                        self.dump_logs()
+                return True
+            self._select(generation)
+            callback.on_rollout_end()
+            if log_interval is not None and self.generation % log_interval == 0:
+                self.dump_logs()
+        return False
 
     def _policy_was_edited(self) -> bool:
         elite = self._decoder.weights(self._population.elite)
@@ -317,9 +323,11 @@ class DeepGA(ExtraAlgorithm):
         self._decoder = Decoder(blueprint, {genome: weights})
         self._frozen, self._unfinished = frozen_names(self.policy), None
 
-    def _make_evaluator(self) -> Evaluator:
+    def _rules(self) -> Rules:
+        return Rules(self.fast_path, self.max_episode_steps, self.novelty_weight > 0, self._resolved_behavior_fn())
+
+    def _make_evaluator(self, rules: Rules) -> Evaluator:
         assert self.env is not None
-        rules = Rules(self.fast_path, self.max_episode_steps, self.novelty_weight > 0, self._resolved_behavior_fn())
         if not self.n_workers:
             return Player(self.env, self.policy, rules)
         assert self.env_factory is not None
@@ -333,12 +341,13 @@ class DeepGA(ExtraAlgorithm):
         normalizer = self._vec_normalize_env
         return tuple(statistics_of(normalizer)) if normalizer is not None and normalizer.training else ()
 
-    def _breed(self) -> Generation:
+    def _breed(self, rules: Rules) -> Generation:
         std = self._scheduled("mutation_std")
         children = self._population.ask(self.population_size, self.n_parents, std, self._rng)
         new = {key: each for key, each in self._new_statistics.items() if key in self._counted_keys()}
         statistics = merge([statistics_of(self._vec_normalize_env), new])
-        return Generation(std, statistics, Trial.draw(children, self.n_eval_episodes, self.common_env_seeds, self._rng))
+        trial = Trial.draw(children, self.n_eval_episodes, self.common_env_seeds, self._rng)
+        return Generation(rules, std, statistics, trial)
 
     def _evaluate(self, generation: Generation, evaluator: Evaluator, callback: BaseCallback) -> bool:
         """Play the children, then the candidates. Return whether all were played and learning may go on."""
@@ -372,7 +381,7 @@ class DeepGA(ExtraAlgorithm):
         scores = returns = children.returns()
         record = {"mutation_std": generation.mutation_std, "mean_return": returns.mean(), "max_return": returns.max()}
         self._unfinished = None
-        if self.novelty_weight > 0:
+        if generation.rules.wants_behavior:
             behaviors = children.behaviors(archive)
             novelties = novelty(behaviors, archive, self.n_neighbors)
             scores = blend(returns, novelties, self.novelty_weight)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_extra.deep_ga._genome import Genome
 from sb3_extra.deep_ga._normalization import Statistics, merge
-from sb3_extra.deep_ga._player import Job, Outcome
+from sb3_extra.deep_ga._player import Job, Outcome, Rules
 
 
 @dataclass
@@ -61,12 +61,16 @@ class Trial:
 @dataclass
 class Generation:
     """
+    A generation under way.
+
+    :param rules: How its episodes are played.
     :param mutation_std: The σ that made its children.
     :param statistics: The observation statistics under which all its episodes are played.
     :param children: The children's episodes.
     :param candidates: The new episodes of those who may become the elite, once they are known.
     """
 
+    rules: Rules
     mutation_std: float
     statistics: Statistics
     children: Trial

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 
 START = (-0.2, -0.1)
-GOAL = (0.0, 0.7)
+GOAL = (0.0, 0.55)
 GOAL_RADIUS = 0.15
 #: Left, bottom, right, top: a cup that is upside down over the start. Each is thicker than a step is long.
-WALLS = ((-0.6, 0.25, 0.6, 0.4), (-0.6, -0.4, -0.45, 0.4), (0.45, -0.4, 0.6, 0.4))
+WALLS = ((-0.6, 0.25, 0.6, 0.4), (-0.6, -0.5, -0.45, 0.4), (0.45, -0.5, 0.6, 0.4))
 STEP_LENGTH = 0.125
 EPISODE_STEPS = 40
 

@@ -1,0 +1,106 @@
+"""The GA beside sb3-contrib's ARS and EvoTorch's GA, all on a 17-64-6 tanh network and one episode per candidate."""
+
+import threading
+from functools import partial
+from queue import Queue
+from typing import Any
+
+from benchmarks.speed_rows import BARE, Row, Runner, bare, learner, make_envs
+
+ENV, N_ENVS, HIDDEN = "HalfCheetah-v5", 16, 64
+# Both stages of a generation fill all the slots.
+SETTINGS: dict[str, Any] = {"population_size": 16, "n_elite_candidates": 4, "n_elite_episodes": 4}
+
+
+def deep_ga(n_workers: int) -> Runner:
+    """Whole generations of one ``learn()`` that waits between runs, since each call would start its workers anew."""
+    import gymnasium as gym
+    from stable_baselines3.common.callbacks import BaseCallback
+
+    from sb3_extra import DeepGA
+
+    orders: Queue[int] = Queue()
+    results: Queue[int | BaseException] = Queue()
+
+    class Pacer(BaseCallback):
+        def _on_training_start(self) -> None:
+            self.first, self.wanted = self.model.num_timesteps, orders.get()
+
+        def _on_step(self) -> bool:
+            return True
+
+        def _on_rollout_end(self) -> None:
+            if (taken := self.model.num_timesteps - self.first) >= self.wanted:
+                results.put(taken)
+                self._on_training_start()
+
+    def learn() -> None:
+        try:
+            model = DeepGA(
+                "MlpPolicy",
+                make_envs(ENV, N_ENVS),
+                n_workers=n_workers,
+                env_factory=partial(gym.make, ENV),
+                policy_kwargs={"net_arch": [HIDDEN]},
+                seed=0,
+                device="cpu",
+                **SETTINGS,
+            )
+            model.learn(10**12, Pacer())
+        except BaseException as error:
+            results.put(error)
+
+    def run(steps: int) -> int:
+        orders.put(steps)
+        if isinstance(result := results.get(), BaseException):
+            raise result
+        return result
+
+    threading.Thread(target=learn, daemon=True).start()
+    return run
+
+
+def ars() -> Runner:
+    """On one env, since it plays one candidate at a time and would throw the other slots' steps away."""
+    from torch import nn
+
+    policy_kwargs = {"net_arch": [HIDDEN], "activation_fn": nn.Tanh}
+    return learner("sb3_contrib.ARS", ENV, 1, n_delta=2, zero_policy=False, policy_kwargs=policy_kwargs)()
+
+
+def evotorch_ga() -> Runner:
+    from evotorch.algorithms import GeneticAlgorithm
+    from evotorch.neuroevolution import GymNE
+    from evotorch.operators import GaussianMutation
+
+    network = f"Linear(obs_length, {HIDDEN}) >> Tanh() >> Linear({HIDDEN}, act_length) >> Tanh()"
+    # Without actors it stays in this process, and does not start Ray.
+    problem = GymNE(ENV, network, num_actors=None, initial_bounds=(-0.1, 0.1))
+    search = GeneticAlgorithm(problem, operators=[GaussianMutation(problem, stdev=0.02)], popsize=4, re_evaluate=False)
+
+    def run(steps: int) -> int:
+        before = problem.interaction_count
+        while problem.interaction_count - before < steps:
+            search.step()
+        return problem.interaction_count - before
+
+    return run
+
+
+ROWS = [
+    Row(
+        "ga-cheetah",
+        f"{ENV}, one episode per candidate",
+        12_000,
+        {"DeepGA": partial(deep_ga, 0), "sb3-contrib ARS": ars, "EvoTorch GymNE": evotorch_ga, BARE: bare(ENV, N_ENVS)},
+        {"sb3-contrib ARS": 4.0, "EvoTorch GymNE": 4.0, BARE: 0.8},
+    ),
+    Row(
+        "ga-workers",
+        f"{ENV}, two cores",
+        32_000,
+        {"DeepGA, 2 workers": partial(deep_ga, 2), "DeepGA, 1 worker": partial(deep_ga, 1)},
+        {"DeepGA, 1 worker": 1.7},
+        cores=2,
+    ),
+]

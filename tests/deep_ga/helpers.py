@@ -1,0 +1,117 @@
+import os
+import signal
+import time
+
+import gymnasium as gym
+import numpy as np
+import psutil
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extra import DeepGA
+
+SMALL = {
+    "population_size": 6,
+    "n_parents": 3,
+    "mutation_std": 0.1,
+    "n_elite_candidates": 3,
+    "n_elite_episodes": 2,
+    "policy_kwargs": {"net_arch": [4]},
+    "seed": 0,
+    "device": "cpu",
+}
+
+
+class DriftEnv(gym.Env):
+    """Episodes of random starts and lengths, far from the origin. It lists those that it has finished."""
+
+    def __init__(self, lengths=(3, 9)):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+        self.action_space = spaces.Box(-1, 1, (2,), np.float32)
+        self.lengths = lengths
+        self.episodes, self.n_steps = [], 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.np_random.normal(5, 2, 2).astype(np.float32)
+        self.length = self.np_random.integers(*self.lengths)
+        self.episode = {"seed": seed, "observations": [], "return": 0.0}
+        return self.position, {}
+
+    def step(self, action):
+        self.episode["observations"].append(self.position)
+        self.position = self.position + action
+        reward = -float(np.abs(self.position - 3).sum())
+        self.episode["return"] += reward
+        self.n_steps += 1
+        done = len(self.episode["observations"]) == self.length
+        if done:
+            self.episodes.append({**self.episode, "final": self.position})
+        return self.position, reward, done, False, {"is_success": reward > -3} if done else {}
+
+
+class FaultyEnv(DriftEnv):
+    """In the middle of a generation, kills or stalls the worker that it is in. Each fault strikes once in all."""
+
+    def __init__(self, folder, faults):
+        super().__init__()
+        self.folder, self.faults = folder, faults
+
+    def step(self, action):
+        if self.n_steps == 90:
+            for fault in self.faults:
+                try:
+                    (self.folder / fault).touch(exist_ok=False)
+                except FileExistsError:
+                    continue
+                os.kill(os.getpid(), signal.SIGKILL) if fault == "kill" else time.sleep(3600)
+        return super().step(action)
+
+
+def drift_envs(n_envs=1, **kwargs):
+    return make_vec_env(DriftEnv, n_envs, env_kwargs=kwargs)
+
+
+def small_ga(env=None, policy="MlpPolicy", **overrides):
+    return DeepGA(policy, drift_envs() if env is None else env, **{**SMALL, **overrides})
+
+
+def queued_episodes(env):
+    """The finished episodes that the GA asked for. Spare slots' episodes have no seed."""
+    return [each for slot in env.unwrapped.envs for each in slot.unwrapped.episodes if each["seed"] is not None]
+
+
+def full_run(callback=None, **overrides):
+    """A run that uses all that a worker has to get right: statistics, behaviours, cut episodes and a schedule."""
+    settings = {"novelty_weight": 0.5, "archive_probability": 0.5, "max_episode_steps": 7, "env_factory": DriftEnv}
+    model = small_ga(VecNormalize(drift_envs()), mutation_std=lambda left: 0.3 * left, **{**settings, **overrides})
+    return model.learn(400, callback)
+
+
+def state_of(model):
+    statistics = model.get_vec_normalize_env().obs_rms
+    return {
+        "elite": model.policy.parameters_to_vector().tobytes(),
+        "parents": model._population.parents,
+        "archive": model.archive.tolist(),
+        "statistics": (statistics.mean.tolist(), statistics.var.tolist(), statistics.count),
+        "counts": (model.generation, model.num_timesteps),
+    }
+
+
+def survivors(processes):
+    """Those that are still there after a generous wait."""
+    deadline = time.monotonic() + 60
+    while True:
+        _, left = psutil.wait_procs(processes, 0.1)
+        left = [each for each in left if not has_ended(each)]
+        if not left or time.monotonic() > deadline:
+            return left
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
