@@ -40,7 +40,7 @@ Acrobot-v1:
 # tuned
 Pendulum-v1:
   <<: *default
-  n_timesteps: 120000
+  n_timesteps: 200000
   n_steps: 200
   gamma: 0.9
 

@@ -46,7 +46,7 @@ Acrobot-v1:
 # tuned
 Pendulum-v1:
   <<: *default
-  n_timesteps: 120000
+  n_timesteps: 200000
   batch_size: 128
   gamma: 0.9
   learning_rate: lin_0.002

@@ -48,6 +48,8 @@ class ExtraAlgorithm(BaseAlgorithm):
         "stats_window_size": integer(1),
     }
     _action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = ALL_ACTION_SPACES
+    #: Selects one of the independent streams of a seed.
+    _stream_key: ClassVar[tuple[int, ...]] = ()
 
     fast_path: bool
     _rng: np.random.Generator
@@ -107,7 +109,7 @@ class ExtraAlgorithm(BaseAlgorithm):
             return
         super().set_random_seed(seed)
         if seed is not None:
-            self._rng = np.random.default_rng(seed)
+            self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=self._stream_key))
             self._env_needs_seed = False
         elif not hasattr(self, "_rng"):
             # Drawn from the global generator, so that SB3's ``set_random_seed`` still makes a script repeatable.

@@ -169,7 +169,8 @@ class FastNetworks(Networks):
         :param steps_optimizer: Whether ``descend`` will be used. If not, any optimiser will do.
         """
         if reason := input_obstacle(
-            policy.observation_space, (policy.features_extractor, policy.vf_features_extractor)
+            policy.observation_space,
+            (policy.features_extractor, policy.pi_features_extractor, policy.vf_features_extractor),
         ):
             return reason
         if type(policy) not in cls.known_policies:

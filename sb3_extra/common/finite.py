@@ -64,7 +64,8 @@ class InputGuard:
         """Check the result of a ``step``, or of a ``reset``, which has only observations."""
         try:
             if self._normalizer is not None:
-                check_finite("observation", self._normalizer.old_obs, timestep)
+                # A normaliser that has just been put on a running model has seen none yet.
+                check_finite("observation", vars(self._normalizer).get("old_obs", {}), timestep)
                 if rewards is not None:
                     check_finite("reward", self._normalizer.old_reward, timestep)
             check_finite("observation", observations, timestep)

@@ -76,6 +76,9 @@ class Networks(ABC):
         :return: False if the gradient was not finite, in which case nothing has changed.
         """
 
+    def prepare(self, observations: Observations, actions: np.ndarray) -> None:  # noqa: B027
+        """Look at the batch that an update is about to use."""
+
     def is_bound(self) -> bool:
         """Whether this still acts with the policy's weights. Cheap enough to ask at every env step."""
         return True

@@ -1,6 +1,8 @@
 """The base of the gradient methods: choosing a path, and collecting rollouts on either."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -49,6 +51,8 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         "sde_sample_freq": integer(-1),
         "rollout_buffer_kwargs": MAPPING,
     }
+    # The plain stream of a seed is env 0's too, and would correlate the actions' noise with that env's.
+    _stream_key = (1,)
     _fast_networks_class: ClassVar[type[FastNetworks]] = FastNetworks
     _torch_networks_class: ClassVar[type[TorchNetworks]] = TorchNetworks
     #: Whether ``train`` steps the policy's optimiser through the seam.
@@ -116,6 +120,21 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         if not isinstance(self._networks, FastNetworks):
             self.policy.set_training_mode(mode)
 
+    @contextmanager
+    def _reset_after_bad_input(self) -> Iterator[None]:
+        try:
+            yield
+        except NonFiniteInputError:
+            self._last_obs = None  # so that another ``learn`` starts from a reset
+            raise
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        guard = InputGuard(self._vec_normalize_env)  # before the reset, which updates the statistics too
+        result = super()._setup_learn(*args, **kwargs)
+        with self._reset_after_bad_input():
+            guard.check(self.num_timesteps, self._last_obs)
+        return result
+
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
@@ -132,13 +151,10 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         rollout_buffer.reset()
         self._behaviour = None
         callback.on_rollout_start()
-        try:
+        with self._reset_after_bad_input():
             rollout = self._collect(env, callback, rollout_buffer)
             if rollout is None or not self._finish_rollout(rollout, rollout_buffer, callback):
                 return False
-        except NonFiniteInputError:
-            self._last_obs = None  # so that another ``learn`` starts from a reset
-            raise
         callback.update_locals({"rollout_buffer": rollout_buffer})
         callback.on_rollout_end()
         return True
@@ -150,7 +166,6 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self._set_training_mode(False)
         adapter, family, squashed = self._adapter, self._family, self.policy.squash_output
         guard = InputGuard(self._vec_normalize_env)
-        guard.check(self.num_timesteps, self._last_obs)
         rollout = Rollout(rollout_buffer, self._last_episode_starts)
         noise = family.noise(self._rng, rollout_buffer.buffer_size, env.num_envs)
         callback.update_locals({"env": env, "rollout_buffer": rollout_buffer, "n_rollout_steps": len(noise)})
@@ -236,8 +251,9 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self._update_learning_rate(self.policy.optimizer)
         rows = buffer_rows(self.rollout_buffer, self._family)
         behaviour, self._behaviour = self._behaviour, None
+        self._set_training_mode(False)
+        networks.prepare(rows.observations, rows.actions)
         if behaviour is None:  # the caller filled the buffer
-            self._set_training_mode(False)
             behaviour = networks.actor(rows.observations)
         return networks, Batch(*rows, old=self._family(behaviour))
 

@@ -42,6 +42,8 @@ class StateDependentNoise:
         self._distribution = policy.action_dist
         std = self._distribution.get_std(policy.log_std.detach())
         self._matrices = std * th.as_tensor(rng.standard_normal((n_envs, *std.shape))).to(std)
+        # A stochastic ``predict`` uses these, and would otherwise keep the untrained policy's noise.
+        self._distribution.exploration_matrices, self._distribution.exploration_mat = self._matrices, self._matrices[0]
 
     def standardized(self) -> np.ndarray:
         """Return the noise at the states that the actor saw last, in units of its standard deviation there."""

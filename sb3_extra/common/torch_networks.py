@@ -1,6 +1,7 @@
 """The seam's autograd side, which runs any actor-critic policy through the policy's own methods."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
 
@@ -8,13 +9,17 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
-from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.preprocessing import get_action_dim
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from sb3_extra.common.linearization import Linearization
+from sb3_extra.common.linearization import Linearization, chunks
 from sb3_extra.common.networks import Networks, Part
+from sb3_extra.common.policies import POLICY_ALIASES
 from sb3_extra.common.sb3_distributions import parameters_of
-from sb3_extra.common.spaces import Observations, count, map_observations
+from sb3_extra.common.spaces import Observations, count, take
+
+_STOCK_EXTRACTORS = (FlattenExtractor, NatureCNN, CombinedExtractor)
 
 
 def to_numpy(tensor: th.Tensor) -> np.ndarray:
@@ -23,6 +28,29 @@ def to_numpy(tensor: th.Tensor) -> np.ndarray:
 
 def _flatten(tensors: Sequence[th.Tensor]) -> np.ndarray:
     return to_numpy(th.cat([tensor.reshape(-1) for tensor in tensors])) if tensors else np.zeros(0, np.float32)
+
+
+def _leaves(tensor: th.Tensor) -> set[int]:
+    """The ids of the trainable tensors that ``tensor`` was computed from."""
+    seen, waiting = set(), [tensor.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [source for source, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}
+
+
+@contextmanager
+def _plain_kernels(policy: ActorCriticPolicy) -> Iterator[None]:
+    """Avoid the fused attention and cuDNN recurrent kernels, whose backward passes autograd cannot go through."""
+    was_enabled = th.backends.cudnn.enabled
+    if policy.device.type == "cuda" and any(isinstance(module, th.nn.RNNBase) for module in policy.modules()):
+        th.backends.cudnn.enabled = False
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        th.backends.cudnn.enabled = was_enabled
 
 
 class TorchPart(Part):
@@ -56,11 +84,11 @@ class TorchPart(Part):
 
     def linearize(self, observations: Observations) -> Linearization:
         parameters = self.parameters
-        if not parameters:
-            values = self.outputs(observations)
-            return Linearization(values, lambda _: _flatten([]), lambda _: np.zeros_like(values))
-        with th.enable_grad():
+        with th.enable_grad(), _plain_kernels(self._policy):
             outputs = self.function(observations)
+        if not (parameters and outputs.requires_grad):
+            values, zeros = to_numpy(outputs), np.zeros_like(self.get_vector())
+            return Linearization(values, lambda _: zeros, lambda _: np.zeros_like(values))
 
         def vjp(cotangent: np.ndarray) -> np.ndarray:
             seed = th.as_tensor(cotangent).to(outputs)
@@ -75,7 +103,10 @@ class TorchPart(Part):
             # Jᵀu is linear in u, so its gradient with respect to u gives Jv. That takes no second derivative of the
             # network, and unlike forward-mode autograd it does not repeat the forward pass for each product.
             probe, products = transposed()
-            return to_numpy(th.autograd.grad(products, probe, self._split(tangent), retain_graph=True)[0])
+            # A parameter that this chunk does not use has a constant product.
+            live = [pair for pair in zip(products, self._split(tangent), strict=True) if pair[0].grad_fn is not None]
+            used, tangents = zip(*live, strict=True)
+            return to_numpy(th.autograd.grad(used, probe, tangents, retain_graph=True)[0])
 
         return Linearization(to_numpy(outputs), vjp, jvp)
 
@@ -99,6 +130,8 @@ class TorchPart(Part):
 
 
 class TorchNetworks(Networks):
+    """The parts find their parameters on the batch given to ``prepare``, so that must come first."""
+
     actor: TorchPart
     critic: TorchPart
 
@@ -107,7 +140,10 @@ class TorchNetworks(Networks):
         self._device = policy.device
         # Convolutions run faster on this layout. Only for SB3's own CNN: a custom one may call ``view``.
         self._channels_last = type(policy.features_extractor) is NatureCNN
-        self.actor = TorchPart(self._actor_outputs, lambda: self._parameters_behind(self._actor_outputs), policy)
+        self._is_stock = (
+            type(policy) in POLICY_ALIASES.values() and type(policy.features_extractor) in _STOCK_EXTRACTORS
+        )
+        self.actor = TorchPart(self._actor_outputs, self._actor_parameters, policy)
         self.critic = TorchPart(self._critic_outputs, self._critic_parameters, policy)
 
     def tensors(self, observations: Observations) -> Any:
@@ -123,17 +159,39 @@ class TorchNetworks(Networks):
     def _critic_outputs(self, observations: Observations) -> th.Tensor:
         return self.policy.predict_values(self.tensors(observations))
 
+    def prepare(self, observations: Observations, actions: np.ndarray) -> None:
+        first = slice(self.actor.chunk_size)
+        # Custom code may route by the data, so that only the whole batch shows all the parameters that it uses.
+        self._examples = take(observations, slice(2)) if self._is_stock else observations
+        if not self._is_stock:
+            self._check_methods_agree(take(observations, first), actions[first])
+
+    def _check_methods_agree(self, observations: Observations, actions: np.ndarray) -> None:
+        """SB3 trains through ``evaluate_actions`` alone, so a policy written for it may have left the other behind."""
+        with th.no_grad():
+            tensors, chosen = self.tensors(observations), self._action_tensor(actions)
+            expected = self.policy.evaluate_actions(tensors, chosen)[1]
+            actual = self.policy.get_distribution(tensors).log_prob(chosen)
+        if not th.allclose(actual, expected, rtol=1e-3, atol=1e-3):
+            raise ValueError(
+                f"{type(self.policy).__name__}.get_distribution and evaluate_actions give different log-probabilities. "
+                "Actions are drawn from get_distribution, as in predict: override it to match"
+            )
+
+    def _action_tensor(self, actions: np.ndarray) -> th.Tensor:
+        tensor = th.as_tensor(actions, dtype=th.float32, device=self._device)
+        return tensor.long().flatten() if isinstance(self.policy.action_space, spaces.Discrete) else tensor
+
     def _parameters_behind(self, function: Callable[[Observations], th.Tensor]) -> list[th.Tensor]:
         """The trainable parameters that ``function`` depends on, found from the graph and not from their names."""
-        shapes = get_obs_shape(self.policy.observation_space)
-        probe = map_observations(lambda shape: np.zeros((2, *shape), dtype=np.float32), shapes)
-        trainable: list[th.Tensor] = [each for each in self.policy.parameters() if each.requires_grad]
+        found: set[int] = set()
         with th.enable_grad():
-            total = function(probe).sum()
-        if not total.requires_grad:
-            return []
-        gradients = th.autograd.grad(total, trainable, allow_unused=True)
-        return [each for each, gradient in zip(trainable, gradients, strict=True) if gradient is not None]
+            for rows in chunks(count(self._examples), self.actor.chunk_size):
+                found |= _leaves(function(take(self._examples, rows)))
+        return [each for each in self.policy.parameters() if id(each) in found]
+
+    def _actor_parameters(self) -> list[th.Tensor]:
+        return self._parameters_behind(self._actor_outputs)
 
     def _critic_parameters(self) -> list[th.Tensor]:
         actors = set(map(id, self.actor.parameters))
@@ -141,11 +199,14 @@ class TorchNetworks(Networks):
 
     def both(self, observations: Observations) -> tuple[th.Tensor, th.Tensor]:
         """Return the actor's and the critic's outputs as tensors, from one pass through any shared layers."""
-        space, n_rows = self.policy.action_space, count(observations)
-        shape = (n_rows,) if isinstance(space, spaces.Discrete) else (n_rows, get_action_dim(space))
+        distribution = self.policy.action_dist
+        before = getattr(distribution, "distribution", None)
         # The one method that gives both without sampling. Its log-probabilities of these actions are not used.
-        values, _, _ = self.policy.evaluate_actions(self.tensors(observations), th.zeros(shape, device=self._device))
-        return parameters_of(self.policy.action_dist), values
+        actions = self._action_tensor(np.zeros((count(observations), get_action_dim(self.policy.action_space))))
+        values, _, _ = self.policy.evaluate_actions(self.tensors(observations), actions)
+        if getattr(distribution, "distribution", None) is before:  # the policy made a distribution of its own
+            return self._actor_outputs(observations), values
+        return parameters_of(distribution), values
 
     def forward(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
         with th.enable_grad():

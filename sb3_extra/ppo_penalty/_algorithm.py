@@ -140,14 +140,18 @@ class PPOPenalty(ExtraOnPolicyAlgorithm):
         self.early_stop_kl = early_stop_kl
         self.normalize_advantage = normalize_advantage
         self.beta = initial_beta
+        self._fixed_beta: float | None = None
         self._finish_init(_init_setup_model)
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
         if self.adaptive_beta:
             real(MIN_BETA, MAX_BETA, "[]").check("with adaptive_beta=True, initial_beta", self.initial_beta)
-        # A loaded model goes on with its adapted β. A fixed one is a setting, which ``load`` may change.
-        self.beta = NON_NEGATIVE.check("beta", self.beta) if self.adaptive_beta else self.initial_beta
+        # A loaded model goes on with its β, unless ``load`` was given a new fixed one.
+        fixed_beta = None if self.adaptive_beta else self.initial_beta
+        if fixed_beta is not None and fixed_beta != self._fixed_beta:
+            self.beta = fixed_beta
+        self.beta, self._fixed_beta = NON_NEGATIVE.check("beta", self.beta), fixed_beta
         if self.normalize_advantage:
             integer(2).check("with normalize_advantage=True, batch_size", self.batch_size)
             self._require_two_transitions()

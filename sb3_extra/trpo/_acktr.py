@@ -150,8 +150,10 @@ class ACKTR(ExtraOnPolicyAlgorithm):
     @np.errstate(all="ignore")  # an overflow shows as a skipped step, which is logged
     def train(self) -> None:
         """Update the Kronecker factors on the rollout buffer, and take one step."""
-        _, batch = self._start_update()
-        networks = TorchNetworks(self.policy)
+        networks, batch = self._start_update()
+        if not isinstance(networks, TorchNetworks):
+            networks = TorchNetworks(self.policy)
+            networks.prepare(batch.observations, batch.actions)
         self._set_training_mode(True)
         with recording_calls(self.policy) as calls:
             outputs = networks.both(batch.observations)
@@ -189,7 +191,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         self._kfac.refresh_inverses(self.kfac_damping, only_missing=self._n_updates % self.kfac_update != 0)
 
     def _descend(self, networks: TorchNetworks, loss: th.Tensor) -> list[float]:
-        """Step the actor and the critic, each in its own trust region, so that large value errors stall no policy."""
+        """Step the actor, with any shared layers, and the critic's own layers, each in a trust region of its own."""
         groups = networks.actor.parameters, networks.critic.parameters
         gradients = iter(th.autograd.grad(loss, [*groups[0], *groups[1]], materialize_grads=True))
         settings = self._scheduled("kfac_clip"), self.kfac_damping, self.momentum

@@ -6,6 +6,7 @@ Each ``save`` function returns the function that restores what it saw, which can
 
 import copy
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
@@ -114,14 +115,29 @@ def _save_atari(env: Any, layers: Sequence[Any]) -> Restore:
     return restore
 
 
+@cache
+def _physical_arrays(model_class: type) -> list[str]:
+    kinds = ("body_", "geom_", "site_", "jnt_", "dof_", "actuator_", "tendon_")
+    return [name for name in dir(model_class) if name.startswith(kinds)]
+
+
 def _save_mujoco(env: Any, layers: Sequence[Any]) -> Restore:
     import mujoco
 
     # All of it: rewards read positions derived in the previous step, and the solver starts from its last answer.
     data = copy.copy(env.data)
     restore_attributes = save_attributes(env, layers, skip=("model", "data"))
+    # Domain randomisation writes to the model at each reset, and a branch that ends causes one.
+    views = [getattr(env.model, name) for name in _physical_arrays(type(env.model))]
+    views += [env.model.opt.gravity, env.model.opt.wind]
+    arrays = [(view, view.copy()) for view in views if isinstance(view, np.ndarray) and view.dtype.kind == "f"]
+    options = {name: getattr(env.model.opt, name) for name in ("timestep", "density", "viscosity")}
 
     def restore() -> None:
+        for view, values in arrays:
+            view[...] = values
+        for name, value in options.items():
+            setattr(env.model.opt, name, value)
         mujoco.mj_copyData(env.data, env.model, data)
         restore_attributes()
 

@@ -40,15 +40,17 @@ class _Keeper:
             elif layer not in self._monitors and not has_own_snapshots(layer):
                 self._save_layer(layer)
 
-    def save(self, key: Hashable) -> None:
-        self._snapshots[key] = [self._save_layer(layer) for layer in self._layers if layer not in self._monitors]
+    def save(self, key: Hashable, by_reference: bool = False) -> None:
+        layers = [layer for layer in self._layers if layer not in self._monitors]
+        self._snapshots[key] = [self._save_layer(layer, by_reference) for layer in layers]
 
-    def _save_layer(self, layer: Any) -> Restore:
+    def _save_layer(self, layer: Any, by_reference: bool = False) -> Restore:
+        uncopied = [self, *self._layers, vars(layer).get("venv"), *(vars(layer).values() if by_reference else ())]
         if isinstance(layer, VecNormalize):  # its statistics go on
-            return save_attributes(layer, self._layers, skip=vars(layer).keys() - {"returns", "old_obs", "old_reward"})
+            return save_attributes(layer, uncopied, skip=vars(layer).keys() - {"returns", "old_obs", "old_reward"})
         if isinstance(layer, gym.Wrapper | VecEnvWrapper):
-            return save_wrapper(layer, [self, *self._layers, getattr(layer, "venv", None)])
-        return simulator_saver(layer)(layer, [self, *self._layers])
+            return save_wrapper(layer, uncopied)
+        return simulator_saver(layer)(layer, uncopied)
 
     def restore(self, key: Hashable) -> None:
         for restore in self._snapshots[key]:
@@ -130,8 +132,12 @@ class TimeTraveller:
 
     @contextmanager
     def detour(self) -> Iterator[Callable[[np.ndarray], VecEnvStepReturn]]:
-        """Yield a ``step`` that no statistics see. Afterwards the envs are as they were, and snapshots are dropped."""
-        self.save("present")
+        """
+        Yield a ``step`` that no statistics see, for use after a ``restore``. Afterwards the envs are as they were, and
+        all snapshots are dropped.
+        """
+        # Restored layers work on copies. So the originals, which other code may share, stay untouched and come back.
+        self._everywhere("save", "present", True)
         self._everywhere("mute")
         try:
             yield self._unrecorded_step

@@ -1,11 +1,14 @@
 """What collection leaves in the rollout buffer, against SB3's own policy and buffer."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra import PPOPenalty
 from tests.helpers import VECTOR, Hook, ToyEnv, buffer_observations, collect, toy_envs, weights
@@ -130,3 +133,40 @@ def test_files_go_where_sb3_puts_them(tmp_path):
     np.testing.assert_array_equal(weights(loaded), weights(model))
     assert loaded._stats_window_size == 7
     assert loaded.predict(VECTOR.sample())[0].shape == ()
+
+
+def test_a_stochastic_gsde_prediction_has_the_learned_noise():
+    model = make(toy_envs(action_space=BOX), use_sde=True)
+    model.policy.log_std.data.fill_(-8)
+    model.learn(1)
+    noisy, plain = (model.predict(np.ones(3), deterministic=flag)[0] for flag in (False, True))
+    assert 0 < np.abs(noisy - plain).max() < 0.02
+
+
+def test_the_actions_noise_is_independent_of_the_envs():
+    class Coin(ToyEnv):
+        def observe(self):
+            return np.zeros(3, np.float32)
+
+        def step(self, action):
+            return self.observe(), float(action[0] == (self.np_random.random() > 0.5)), False, False, {}
+
+    model = make(toy_envs(1, Coin, action_space=spaces.MultiBinary(1)), n_steps=200)
+    collect(model)
+    assert 0.35 < model.rollout_buffer.rewards.mean() < 0.65
+
+
+def test_a_bad_first_observation_does_not_spoil_the_statistics(monkeypatch):
+    model = make(VecNormalize(toy_envs()))
+    with monkeypatch.context() as patch:
+        patch.setattr(ToyEnv, "observe", lambda self: np.full(3, np.nan, np.float32))
+        with pytest.raises(ValueError, match="env 0 returned observation nan at timestep 0"):
+            model.learn(1)
+    assert np.isfinite(weights(model.learn(1, reset_num_timesteps=False))).all()
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_a_model_pickles(fast_path):
+    model = make(ToyEnv(), fast_path=fast_path)
+    model.env = None
+    np.testing.assert_array_equal(weights(pickle.loads(pickle.dumps(model))), weights(model))

@@ -6,6 +6,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.preprocessing import get_action_dim
 
 from sb3_extra.common.fast_networks import FastNetworks
 from sb3_extra.common.torch_networks import TorchNetworks
@@ -36,12 +37,9 @@ def build(architecture, seed, rows):
     assert FastNetworks.obstacle(policies[0]) is None
     space = architecture["observation_space"]
     space.seed(seed)
-    return (
-        FastNetworks(policies[0]),
-        TorchNetworks(policies[1]),
-        policies,
-        np.array([space.sample() for _ in range(rows)]),
-    )
+    observations, slow = np.array([space.sample() for _ in range(rows)]), TorchNetworks(policies[1])
+    slow.prepare(observations, np.zeros((rows, get_action_dim(architecture["action_space"]))))
+    return FastNetworks(policies[0]), slow, policies, observations
 
 
 def centre(array, action_space):

@@ -136,3 +136,10 @@ def test_settings_that_cannot_work_together_are_refused(kwargs, named):
 def test_learns_cartpole():
     model = PPOPenalty("MlpPolicy", make_vec_env("CartPole-v1", 8), 1e-3, n_steps=128, batch_size=128, seed=0)
     assert evaluate_policy(model.learn(16_000), make_vec_env("CartPole-v1", 5, seed=99), 5)[0] > 200
+
+
+def test_a_fixed_beta_that_was_set_by_hand_is_saved(tmp_path):
+    model = make(adaptive_beta=False)
+    model.beta = 7.0
+    model.save(tmp_path / "model")
+    assert PPOPenalty.load(tmp_path / "model", initial_beta=1.0, adaptive_beta=False).beta == 7.0

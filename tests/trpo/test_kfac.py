@@ -84,11 +84,18 @@ def test_a_factor_that_is_not_positive_definite_has_no_inverse():
 
 
 def test_steps_have_about_the_kl_that_was_asked_for():
-    settings = {"n_steps": 128, "momentum": 0, "learning_rate": 100.0, "kfac_clip": 0.002, "kfac_damping": 1e-4}
+    settings = {
+        "n_steps": 512,
+        "kfac_update": 1,
+        "momentum": 0,
+        "learning_rate": 100.0,
+        "kfac_clip": 0.002,
+        "kfac_damping": 1e-4,
+    }
     model = ACKTR("MlpPolicy", toy_envs(action_space=BOX), seed=0, policy_kwargs={"net_arch": []}, **settings)
     history, meter = History(model), KLMeter()
-    model.learn(256 * 6, meter)
-    np.testing.assert_allclose(meter.kls, 0.002, rtol=0.25)
+    model.learn(1024 * 3, meter)
+    np.testing.assert_allclose(meter.kls, 0.002, rtol=0.2)
     np.testing.assert_allclose(history["train/kl"], meter.kls, rtol=0.02)
 
 

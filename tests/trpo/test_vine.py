@@ -208,3 +208,27 @@ def test_large_discrete_spaces_are_sampled():
     collect(model)
     assert model._vine.actions.shape == (3, 8, 1)
     np.testing.assert_allclose(model._vine.log_proposal, np.log(1 / 50), atol=0.05)
+
+
+def test_an_object_that_a_wrapper_shares_with_other_code_stays_shared_and_unchanged():
+    class Logging(gym.Wrapper):
+        def step(self, action):
+            self.log.append(action)
+            return super().step(action)
+
+    env, log = Logging(ToyEnv()), []
+    env.log = log
+    VineTRPO("MlpPolicy", env, n_steps=7, seed=0).learn(1)
+    assert env.log is log
+    assert len(log) == 7
+
+
+def test_a_randomised_mujoco_model_is_restored():
+    env = make_vec_env("Hopper-v5")
+    env.reset()
+    traveller, model = TimeTraveller(env), env.envs[0].unwrapped.model
+    before = model.opt.gravity[2], model.body_mass[1], model.geom_friction[0, 0]
+    traveller.save("then")
+    model.opt.gravity[2], model.body_mass[1], model.geom_friction[0, 0] = -3, 40, 9
+    traveller.restore("then")
+    assert (model.opt.gravity[2], model.body_mass[1], model.geom_friction[0, 0]) == before
