@@ -18,7 +18,7 @@ from sb3_extra.acer._normalization import RawRecorder, clear_padding
 from sb3_extra.acer._policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_extra.acer._replay import SequenceReplayBuffer
 from sb3_extra.acer._transitions import Transitions, segments_of
-from sb3_extra.acer._updates import DiscreteUpdate, DuelingUpdate, Statistics, Update
+from sb3_extra.acer._updates import DiscreteUpdate, DuelingUpdate, Update, mean_statistics
 from sb3_extra.common.arguments import FLAG, FRACTION, NON_NEGATIVE, POSITIVE, Rule, integer, real
 from sb3_extra.common.distributions import Categorical, row_sums
 from sb3_extra.common.files import PathOrFile
@@ -29,8 +29,6 @@ SelfACER = TypeVar("SelfACER", bound="ACER")
 
 #: Segments per replayed batch by default, where there are fewer envs: one env's segment is too correlated a batch.
 _FEWEST_DEFAULT_SEGMENTS = 8
-#: The statistics that say nothing about the update on fresh experience, where π is μ.
-_OFF_POLICY_STATISTICS = ("importance_weight", "trace", "truncated_fraction")
 
 
 class ACER(ExtraOnPolicyAlgorithm):
@@ -241,11 +239,7 @@ class ACER(ExtraOnPolicyAlgorithm):
         self._set_training_mode(False)
 
         self._n_updates += len(on_policy) + len(replayed)
-        statistics = {"replay_buffer_size": len(self.replay_buffer), **_means(on_policy + replayed)}
-        for name in _OFF_POLICY_STATISTICS:
-            statistics.pop(name, None)
-        statistics.update({name: mean for name, mean in _means(replayed).items() if name in _OFF_POLICY_STATISTICS})
-        self._record(None, **statistics)
+        self._record(None, replay_buffer_size=len(self.replay_buffer), **mean_statistics(on_policy, replayed))
 
     def _current_update(self) -> Update:
         networks: Any = self._current_networks()
@@ -335,8 +329,3 @@ class ACER(ExtraOnPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_average", "_recorder", "_fresh"]
-
-
-def _means(updates: list[Statistics]) -> dict[str, float]:
-    columns = zip(Statistics._fields, zip(*updates, strict=True), strict=False)
-    return {name: sum(column) / len(column) for name, column in columns}

@@ -22,6 +22,7 @@ from sb3_extra.common.distributions import Categorical, Distribution, Family, ro
 
 #: Importance weights are logged up to this, so that one cannot overflow the mean.
 _LARGEST_LOGGED_WEIGHT = 1e6
+_WEIGHT_STATISTICS = ("importance_weight", "trace", "truncated_fraction")
 
 
 class Statistics(NamedTuple):
@@ -35,6 +36,15 @@ class Statistics(NamedTuple):
     entropy: float
     value_loss: float
     skipped_fraction: float
+
+
+def mean_statistics(on_policy: list[Statistics], replayed: list[Statistics]) -> dict[str, float]:
+    """Average over updates. The importance weights are 1 on fresh experience, so only replay counts for them."""
+    means = {}
+    for index, name in enumerate(Statistics._fields):
+        if updates := replayed if name in _WEIGHT_STATISTICS else on_policy + replayed:
+            means[name] = sum(each[index] for each in updates) / len(updates)
+    return means
 
 
 def encode_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:

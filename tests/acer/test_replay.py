@@ -90,7 +90,7 @@ def test_replay_waits_for_learning_starts_and_then_averages_the_ratio():
     assert updates[:3].tolist() == [1, 1, 1]
     assert (updates[3:] - 1).mean() == pytest.approx(2.5, abs=0.35)
     assert (updates[3:] - 1).var() == pytest.approx(2.5, abs=0.9)
-    np.testing.assert_allclose(history["train/importance_weight"], 1, atol=1e-5)
+    np.testing.assert_allclose(history["train/importance_weight"], np.ones(np.count_nonzero(updates > 1)), atol=1e-5)
 
 
 def test_replay_starts_when_the_buffer_is_full_at_the_latest():
