@@ -27,7 +27,7 @@ atari:
   max_episode_steps: 5000
 
 # tuned
-CartPole-v1: &linear
+CartPole-v1:
   policy: MlpPolicy
   n_envs: 4
   n_timesteps: 100000
@@ -39,6 +39,67 @@ CartPole-v1: &linear
   n_elite_episodes: 4
   rerank_parents: true
   policy_kwargs: "dict(net_arch=[])"
+
+# tuned
+Acrobot-v1: &acrobot
+  policy: MlpPolicy
+  n_envs: 4
+  n_timesteps: 200000
+  normalize: "dict(norm_obs=True, norm_reward=False)"
+  population_size: 24
+  n_parents: 3
+  mutation_std: lin_0.1
+  n_eval_episodes: 2
+  n_elite_candidates: 4
+  n_elite_episodes: 8
+  rerank_parents: true
+  common_env_seeds: true
+  max_episode_steps: 200
+  policy_kwargs: "dict(net_arch=[])"
+
+# tuned. Half an episode is enough to swing up and balance.
+Pendulum-v1:
+  policy: MlpPolicy
+  n_envs: 16
+  n_timesteps: 1000000
+  population_size: 24
+  n_parents: 4
+  mutation_std: lin_0.6
+  n_eval_episodes: 2
+  n_elite_candidates: 8
+  n_elite_episodes: 4
+  rerank_parents: true
+  common_env_seeds: true
+  max_episode_steps: 100
+  policy_kwargs: "dict(net_arch=[16])"
+
+# untested
+MountainCar-v0: &mountain-car
+  <<: *acrobot
+  n_timesteps: 1000000
+  mutation_std: lin_0.3
+
+# untested
+MountainCarContinuous-v0:
+  <<: *mountain-car
+  mutation_std: lin_1.0
+  max_episode_steps: 500
+
+# untested
+LunarLander-v3:
+  policy: MlpPolicy
+  n_envs: 4
+  n_timesteps: 5000000
+  population_size: 32
+  n_parents: 4
+  mutation_std: lin_0.3
+  n_eval_episodes: 3
+  n_elite_candidates: 6
+  n_elite_episodes: 8
+  rerank_parents: true
+  common_env_seeds: true
+  max_episode_steps: 500
+  policy_kwargs: "dict(net_arch=[16])"
 
 # tuned. The maze has no randomness, so playing an episode again would tell nothing new.
 DeceptiveMaze-v0:
@@ -54,7 +115,7 @@ DeceptiveMaze-v0:
   archive_probability: 0.05
   policy_kwargs: {net_arch: [16]}
 
-# tuned
+# tuned, for this budget
 HalfCheetah-v5: &half-cheetah
   policy: MlpPolicy
   n_envs: 16
@@ -67,3 +128,41 @@ HalfCheetah-v5: &half-cheetah
   n_elite_episodes: 4
   rerank_parents: true
   policy_kwargs: "dict(net_arch=[64])"
+
+# untested
+HalfCheetah-v4: *half-cheetah
+
+# untested
+Swimmer-v5: &swimmer
+  <<: *half-cheetah
+  mutation_std: lin_0.1
+
+# untested
+Swimmer-v4: *swimmer
+
+# untested. Episodes differ in length here, so fewer slots waste fewer steps.
+Hopper-v5: &may-fall
+  <<: *half-cheetah
+  n_envs: 4
+  n_timesteps: 20000000
+
+# untested
+Hopper-v4: *may-fall
+
+# untested
+Walker2d-v5: *may-fall
+
+# untested
+Walker2d-v4: *may-fall
+
+# untested
+Ant-v5: *may-fall
+
+# untested
+Ant-v4: *may-fall
+
+# untested
+Humanoid-v5: *may-fall
+
+# untested
+Humanoid-v4: *may-fall

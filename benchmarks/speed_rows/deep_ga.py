@@ -2,6 +2,7 @@
 
 import threading
 from functools import partial
+from multiprocessing.util import Finalize
 from queue import Queue
 from typing import Any
 
@@ -27,7 +28,7 @@ def deep_ga(n_workers: int) -> Runner:
             self.first, self.wanted = self.model.num_timesteps, orders.get()
 
         def _on_step(self) -> bool:
-            return True
+            return self.wanted > 0
 
         def _on_rollout_end(self) -> None:
             if (taken := self.model.num_timesteps - self.first) >= self.wanted:
@@ -56,7 +57,14 @@ def deep_ga(n_workers: int) -> Runner:
             raise result
         return result
 
-    threading.Thread(target=learn, daemon=True).start()
+    def stop() -> None:
+        orders.put(0)
+        thread.join()
+
+    thread = threading.Thread(target=learn, daemon=True)
+    thread.start()
+    # Not atexit: a child process waits for its own children, the workers, before that.
+    Finalize(None, stop, exitpriority=100)
     return run
 
 
