@@ -39,6 +39,14 @@ Pendulum-v1:
   delta: 0.1
   policy_kwargs: dict(log_std_init=-0.2)
 
+# Tuned.
+LunarLander-v3:
+  <<: *default
+  n_timesteps: 300000
+  gamma: 0.995
+  learning_rate: lin_2e-3
+  ent_coef: 0.0
+
 # Untested.
 MountainCar-v0:
   <<: *default
@@ -49,3 +57,45 @@ MountainCarContinuous-v0:
   <<: *default
   n_timesteps: 300000
   policy_kwargs: dict(log_std_init=0.0)
+
+# Tuned on short runs only.
+HalfCheetah-v5: &half_cheetah
+  <<: *default
+  gamma: 0.98
+  use_q_opc: false
+  policy_kwargs: dict(log_std_init=-0.9)
+
+# Tuned on short runs only.
+Hopper-v5: &hopper
+  <<: *default
+  policy_kwargs: dict(log_std_init=-0.9)
+
+# Untested: Hopper's settings.
+Walker2d-v5: *hopper
+
+# Untested: the class's defaults.
+Ant-v5: *default
+
+# Untested: the class's defaults.
+Humanoid-v5: *default
+
+# Untested: the class's defaults.
+Swimmer-v5: *default
+
+# Untested: the -v5 settings.
+HalfCheetah-v4: *half_cheetah
+
+# Untested: the -v5 settings.
+Hopper-v4: *hopper
+
+# Untested: the -v5 settings.
+Walker2d-v4: *hopper
+
+# Untested: the -v5 settings.
+Ant-v4: *default
+
+# Untested: the -v5 settings.
+Humanoid-v4: *default
+
+# Untested: the -v5 settings.
+Swimmer-v4: *default
