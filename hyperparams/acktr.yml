@@ -10,8 +10,9 @@ default: &default
   n_steps: 100
   gae_lambda: 0.95
   ent_coef: 0.0
-  kfac_clip: lin_0.02
-  momentum: 0.0
+  kfac_clip: lin_0.01
+  kfac_decay: 0.8
+  kfac_update: 2
   normalize_advantage: true
 
 # untested
@@ -23,13 +24,14 @@ atari:
   n_timesteps: 10000000
   n_envs: 32
   learning_rate: lin_0.25
+  momentum: 0.9
+  kfac_decay: 0.99
 
 # tuned
 CartPole-v1:
   <<: *default
   n_timesteps: 80000
   n_steps: 50
-  kfac_clip: lin_0.01
 
 # untuned
 Acrobot-v1:
@@ -40,7 +42,7 @@ Acrobot-v1:
 Pendulum-v1:
   <<: *default
   n_timesteps: 200000
-  gamma: 0.9
+  gamma: 0.95
   gae_lambda: 0.9
 
 # untested
@@ -71,7 +73,7 @@ HalfCheetah-v5: &halfcheetah
   <<: *mujoco
   gamma: 0.98
   gae_lambda: 0.92
-  kfac_clip: lin_0.03
+  kfac_clip: lin_0.02
 HalfCheetah-v4: *halfcheetah
 
 # untested

@@ -41,8 +41,10 @@ Acrobot-v1:
 Pendulum-v1:
   <<: *default
   n_timesteps: 200000
-  n_steps: 200
-  gamma: 0.9
+  n_steps: 400
+  gamma: 0.95
+  gae_lambda: 0.9
+  target_kl: lin_0.025
 
 # untested
 MountainCar-v0:

@@ -47,10 +47,12 @@ Acrobot-v1:
 Pendulum-v1:
   <<: *default
   n_timesteps: 200000
-  batch_size: 128
-  gamma: 0.9
-  learning_rate: lin_0.002
-  target_kl: 0.02
+  n_steps: 400
+  batch_size: 200
+  gamma: 0.95
+  gae_lambda: 0.9
+  learning_rate: lin_0.001
+  target_kl: lin_0.015
 
 # untested
 MountainCar-v0:

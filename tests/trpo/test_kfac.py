@@ -100,7 +100,7 @@ def test_steps_have_about_the_kl_that_was_asked_for():
 
 
 def test_a_zero_gradient_leaves_the_actor_exactly_despite_momentum():
-    model = ACKTR("MlpPolicy", toy_envs(action_space=BOX), ent_coef=0, seed=0).learn(120)
+    model = ACKTR("MlpPolicy", toy_envs(action_space=BOX), ent_coef=0, momentum=0.9, seed=0).learn(120)
     history, before = History(model), copy.deepcopy(model.policy.state_dict())
     collect(model)
     model.rollout_buffer.advantages[:] = 0

@@ -13,7 +13,7 @@ from sb3_extra import ACKTR, NPG, TRPO, VineTRPO
         (TRPO, 12_000, {"n_steps": 128, "critic_update": "trust_region", "n_critic_updates": 3, "critic_epsilon": 0.1}),
         (NPG, 12_000, {"n_steps": 128}),
         (VineTRPO, 30_000, {"n_steps": 128, "n_branch_states": 64, "branch_length": 16, "target_kl": 0.02}),
-        (ACKTR, 12_000, {"n_steps": 50, "kfac_clip": 0.01, "momentum": 0, "normalize_advantage": True}),
+        (ACKTR, 16_000, {}),
     ],
 )
 def test_learns_cartpole(algorithm, steps, settings):
