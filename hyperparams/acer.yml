@@ -1,4 +1,4 @@
-# Untested: the class's defaults, normalised.
+# Untested: the class's defaults, with normalisation and a decaying rate.
 default: &default
   policy: MlpPolicy
   n_envs: 8
@@ -73,13 +73,13 @@ Hopper-v5: &hopper
 # Untested: Hopper's settings.
 Walker2d-v5: *hopper
 
-# Untested: the class's defaults.
+# Untested.
 Ant-v5: *default
 
-# Untested: the class's defaults.
+# Untested.
 Humanoid-v5: *default
 
-# Untested: the class's defaults.
+# Untested.
 Swimmer-v5: *default
 
 # Untested: the -v5 settings.
