@@ -1,0 +1,43 @@
+"""
+Files that earlier releases saved, a folder per format version. They must never be changed or made again.
+
+``python -m tests.released FOLDER`` makes a new folder, for a new format version.
+"""
+
+import json
+
+import numpy as np
+import torch as th
+
+OBSERVATIONS = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
+
+
+def numbers(value):
+    """The sum of the magnitudes of all tensors in a state dict, however nested."""
+    if isinstance(value, dict):
+        return numbers(list(value.values()))
+    if isinstance(value, list | tuple):
+        return sum(map(numbers, value))
+    return value.double().abs().sum().item() if isinstance(value, th.Tensor) else 0
+
+
+def describe(model):
+    """What a model predicts, and a fingerprint of all else that it has learned."""
+    return {
+        "actions": model.predict(OBSERVATIONS, deterministic=True)[0].ravel().tolist(),
+        "num_timesteps": model.num_timesteps,
+        "beta": getattr(model, "beta", 0),
+        **{name: numbers(state) for name, state in model.get_parameters().items()},
+    }
+
+
+def describe_replay(model):
+    batch = model.replay_buffer.sample(200, model.n_steps, np.random.default_rng(0))
+    return {
+        "transitions": len(model.replay_buffer),
+        **{name: np.unique(getattr(batch, name)).tolist() for name in ("observations", "actions", "rewards", "behaviour")},
+    }
+
+
+def read_expected(folder):
+    return json.loads((folder / "expected.json").read_text())
