@@ -6,7 +6,7 @@ from benchmarks.speed_rows import BARE, Row, bare, learner
 
 OURS, SB3 = "sb3_extra.PPOPenalty", "stable_baselines3.PPO"
 SETTINGS: dict[str, Any] = {"n_steps": 2048, "n_epochs": 10, "batch_size": 64}
-PIXELS: dict[str, Any] = {"policy": "CnnPolicy", "n_steps": 128, "n_epochs": 4, "batch_size": 256}
+PIXELS: dict[str, Any] = {"policy": "CnnPolicy", "n_steps": 128, "n_epochs": 4, "batch_size": 128}
 
 
 def fast_path(name: str, env_id: str, n_envs: int, target: float) -> Row:

@@ -116,9 +116,11 @@ def _save_atari(env: Any, layers: Sequence[Any]) -> Restore:
 
 
 @cache
-def _physical_arrays(model_class: type) -> list[str]:
+def _physical_arrays() -> list[str]:
+    import mujoco
+
     kinds = ("body_", "geom_", "site_", "jnt_", "dof_", "actuator_", "tendon_")
-    return [name for name in dir(model_class) if name.startswith(kinds)]
+    return [name for name in dir(mujoco.MjModel) if name.startswith(kinds)]
 
 
 def _save_mujoco(env: Any, layers: Sequence[Any]) -> Restore:
@@ -128,7 +130,7 @@ def _save_mujoco(env: Any, layers: Sequence[Any]) -> Restore:
     data = copy.copy(env.data)
     restore_attributes = save_attributes(env, layers, skip=("model", "data"))
     # Domain randomisation writes to the model at each reset, and a branch that ends causes one.
-    views = [getattr(env.model, name) for name in _physical_arrays(type(env.model))]
+    views = [getattr(env.model, name) for name in _physical_arrays()]
     views += [env.model.opt.gravity, env.model.opt.wind]
     arrays = [(view, view.copy()) for view in views if isinstance(view, np.ndarray) and view.dtype.kind == "f"]
     options = {name: getattr(env.model.opt, name) for name in ("timestep", "density", "viscosity")}
