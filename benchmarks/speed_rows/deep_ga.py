@@ -15,7 +15,6 @@ SETTINGS: dict[str, Any] = {"population_size": 16, "n_elite_candidates": 4, "n_e
 
 def deep_ga(n_workers: int) -> Runner:
     """Whole generations of one ``learn()`` that waits between runs, since each call would start its workers anew."""
-    import gymnasium as gym
     from stable_baselines3.common.callbacks import BaseCallback
 
     from sb3_extra import DeepGA
@@ -41,7 +40,7 @@ def deep_ga(n_workers: int) -> Runner:
                 "MlpPolicy",
                 make_envs(ENV, N_ENVS),
                 n_workers=n_workers,
-                env_factory=partial(gym.make, ENV),
+                env_factory=partial(make_envs, ENV, N_ENVS // 2),
                 policy_kwargs={"net_arch": [HIDDEN]},
                 seed=0,
                 device="cpu",
@@ -105,7 +104,7 @@ ROWS = [
     ),
     Row(
         "ga-workers",
-        f"{ENV}, two cores",
+        f"{ENV}, two cores, {N_ENVS // 2} envs per worker",
         32_000,
         {"DeepGA, 2 workers": partial(deep_ga, 2), "DeepGA, 1 worker": partial(deep_ga, 1)},
         {"DeepGA, 1 worker": 1.7},

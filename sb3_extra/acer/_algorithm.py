@@ -221,7 +221,7 @@ class ACER(ExtraOnPolicyAlgorithm):
         return super()._finish_rollout(rollout, buffer, callback)
 
     def _state_values(self, observations: Any) -> np.ndarray:
-        networks = self._networks if self._networks and self._networks.is_bound() else self._current_networks()
+        networks = self._bound_networks()
         if not (isinstance(networks, FastAcerNetworks) and isinstance(self.action_space, spaces.Discrete)):
             return super()._state_values(observations)
         return row_sums(Categorical(networks.actor(observations)).probs * networks.critic(observations))
