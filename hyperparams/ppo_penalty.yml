@@ -27,14 +27,13 @@ atari:
   ent_coef: 0.01
   target_kl: 0.003
 
-# tuned
+# tuned: 11 of 12 tuning seeds end at 500. The other ends at 378.
 CartPole-v1:
   <<: *default
   n_timesteps: 60000
-  n_steps: 128
-  batch_size: 128
+  batch_size: 256
   learning_rate: lin_0.001
-  target_kl: lin_0.01
+  target_kl: lin_0.005
 
 # tuned
 Acrobot-v1:
