@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
+from benchmarks._learning import objectives  # noqa: E402
 from benchmarks._learning.records import BenchmarkError, Run  # noqa: E402
 from benchmarks._learning.runner import ONE_THREAD, run_all  # noqa: E402
 
@@ -41,17 +42,20 @@ def make_parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="train and score every run of a matrix that has no current record")
     run.add_argument("--algos", nargs="+", required=True, help="RL Zoo names, ours or Zoo's own")
     run.add_argument("--envs", nargs="+", required=True)
-    run.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="default: 0 1 2")
-    run.add_argument("--jobs", type=positive, default=1, help="runs at a time, one thread each (default: 1)")
-    run.add_argument("--eval-episodes", type=positive, default=50, help="default: 50")
     run.add_argument("--label", type=label, help="name of a variant; needed with the next two options")
     run.add_argument("--hyperparams", nargs="+", action="extend", type=override, default=[], metavar="KEY:VALUE")
     run.add_argument("--n-timesteps", type=positive)
     run.set_defaults(action=run_matrix)
+    compare = commands.add_parser("objectives", help="make the runs that repeat Table 1 of the PPO paper")
+    compare.set_defaults(action=run_objectives)
+    for command in (run, compare):
+        command.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="default: 0 1 2")
+        command.add_argument("--jobs", type=positive, default=1, help="runs at a time, one thread each (default: 1)")
+        command.add_argument("--eval-episodes", type=positive, default=50, help="default: 50")
     report = commands.add_parser("report", help="write the tables of docs/results.md and the plots under docs/img/")
     report.add_argument("--docs", type=Path, default=ROOT / "docs", help="folder of results.md and img/")
     report.set_defaults(action=write_docs)
-    for command in (run, report):
+    for command in (run, compare, report):
         command.add_argument("--results", type=Path, default=ROOT / "benchmarks/results", help="folder of the records")
     return parser
 
@@ -62,10 +66,17 @@ def run_matrix(args: argparse.Namespace) -> None:
         overrides["n_timesteps"] = str(args.n_timesteps)
     if overrides and not args.label:
         raise BenchmarkError("--hyperparams and --n-timesteps make a variant: name it with --label")
+    cells = dict.fromkeys(itertools.product(args.algos, args.envs, args.seeds))
+    make_runs([Run(*cell, args.label or "", overrides) for cell in cells], args)
+
+
+def run_objectives(args: argparse.Namespace) -> None:
+    make_runs(objectives.runs(dict.fromkeys(args.seeds)), args)
+
+
+def make_runs(runs: list[Run], args: argparse.Namespace) -> None:
     if min(args.seeds) < 0:
         raise BenchmarkError("--seeds must not be negative: RL Zoo would pick a random seed")
-    cells = dict.fromkeys(itertools.product(args.algos, args.envs, args.seeds))
-    runs = [Run(*cell, args.label or "", overrides) for cell in cells]
     if failures := run_all(runs, args.results, args.jobs, args.eval_episodes):
         raise BenchmarkError(f"{failures} of {len(runs)} runs failed")
 

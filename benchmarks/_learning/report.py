@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 
-from . import plots, tables
+from . import objectives, plots, tables
 from .cells import Cell, by_env, gather
 from .records import BenchmarkError, read_all
 from .targets import MUJOCO_TASKS, SMALL_TASKS
@@ -57,8 +58,25 @@ def _blocks(cells: list[Cell], docs: Path) -> Iterator[str]:
             yield from (f"## {title}", tables.overview(group), *plot(name, group, log_steps=True))
         for env, rows in by_env(group).items():
             yield from (f"### {tables.text(env)}", tables.shipped(rows))
-    for algo in dict.fromkeys(cell.algo for cell in cells if cell.label):
-        group = [cell for cell in cells if cell.label and cell.algo == algo]
+    if compared := [cell for cell in cells if objectives.belongs(cell)]:
+        yield from ("## PPO's objectives", *_comparison(compared), *plot("objectives", compared, log_steps=False))
+    variants = [cell for cell in cells if cell.label and cell not in compared]
+    for algo in dict.fromkeys(cell.algo for cell in variants):
+        group = [cell for cell in variants if cell.algo == algo]
         yield from (f"## Variants of {algo}", *plot(f"{algo}-variants", group, log_steps=False))
         for env, rows in by_env(group).items():
             yield from (f"### {algo} on {tables.text(env)}", tables.variants(rows))
+
+
+def _comparison(cells: list[Cell]) -> Iterator[str]:
+    random_returns = {env: objectives.random_return(env) for env in objectives.TASKS}
+    is_complete = len(cells) == len(objectives.TASKS) * len(objectives.OBJECTIVES)
+    scores = objectives.normalized_scores(cells, random_returns) if is_complete else {}
+    baselines = " and ".join(f"{value:.1f} on {env}" for env, value in random_returns.items())
+    yield f"The normalised score is a mean over the tasks, with 1 for the best run and 0 for random play ({baselines})."
+    yield tables.comparison(cells, scores)
+    if scores and all(scores.values()):
+        published = [objective.label for objective in objectives.OBJECTIVES]
+        measured = sorted(published, key=lambda label: -fmean(scores[label]))
+        verdict = "That is the paper's order." if measured == published else "That is not the paper's order."
+        yield f"Best first: {', '.join(measured)}. {verdict}"

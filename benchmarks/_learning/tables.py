@@ -1,9 +1,10 @@
 """Markdown tables of cells."""
 
 import re
-from statistics import stdev
+from statistics import fmean, stdev
 
 from .cells import Cell, by_env
+from .objectives import OBJECTIVES, TASKS
 from .targets import OURS
 
 
@@ -16,11 +17,14 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
+def _spread(scores: list[float], digits: int = 1) -> str:
+    return f"{fmean(scores):.{digits}f}" + (f" ± {stdev(scores):.{digits}f}" if len(scores) > 1 else "")
+
+
 def _score(cell: Cell) -> str:
     if not cell.records:
         return "not measured" + " with this config" * bool(cell.n_outdated)
-    scores = [record["mean"] for record in cell.records]
-    return f"{cell.mean():.1f}" + (f" ± {stdev(scores):.1f}" if len(scores) > 1 else "")
+    return _spread([record["mean"] for record in cell.records])
 
 
 def _steps(steps: float) -> str:
@@ -64,3 +68,18 @@ def variants(cells: list[Cell]) -> str:
     """The variants of one algorithm on one env."""
     rows = [[text(cell.name), text(cell.overrides), *_measurements(cell)] for cell in cells]
     return _table(["Variant", "Changed", *_MEASUREMENTS], rows)
+
+
+def comparison(cells: list[Cell], normalized: dict[str, list[float]]) -> str:
+    """PPO's objectives on each task, and their normalised scores beside the paper's."""
+    scores = {(cell.label, cell.env): _score(cell) for cell in cells}
+    rows = [
+        [
+            objective.title,
+            *(scores.get((objective.label, env), "not measured") for env in TASKS),
+            _spread(normalized[objective.label], digits=2) if normalized.get(objective.label) else "",
+            f"{objective.published:.2f}",
+        ]
+        for objective in OBJECTIVES
+    ]
+    return _table(["Objective", *TASKS, "Normalised", "In the paper"], rows)

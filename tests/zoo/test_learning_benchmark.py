@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from benchmarks import learning
-from benchmarks._learning import measure, records, runner
+from benchmarks._learning import measure, objectives, records, runner
 from benchmarks._learning.records import Run
 from benchmarks._learning.report import BEGIN, END
 from tests.zoo.helpers import final_model, run_folder, tiny_config
@@ -99,6 +99,7 @@ def test_only_a_real_change_of_the_config_outdates_a_record(shipped):
         ("run --algos ppo --envs CartPole-v1 --n-timesteps 10", "--label"),
         ("run --algos ppo pop --envs CartPole-v1", "'pop'"),
         ("run --algos ppo --envs CartPole-v1 --seeds -1", "negative"),
+        ("objectives --seeds -1", "negative"),
         ("report", "no current records"),
     ],
 )
@@ -148,3 +149,43 @@ def test_a_page_without_markers_and_a_broken_record_are_left_alone(shipped):
     (RESULTS / "acer/cut.json").write_text('{"algo": ')
     with pytest.raises(SystemExit, match=r"cut\.json is not a run's record"):
         bench("report --docs docs")
+
+
+def add_objectives(means_by_env, seed=0):
+    for env, means in zip(objectives.TASKS, means_by_env, strict=True):
+        for objective, mean in zip(objectives.OBJECTIVES, means, strict=False):
+            add_record(objective.run(env, seed), mean)
+
+
+@pytest.fixture
+def random_returns(monkeypatch):
+    monkeypatch.setattr(objectives, "random_return", dict(zip(objectives.TASKS, [100, -50], strict=True)).get)
+
+
+@pytest.mark.parametrize(
+    ("clipping", "row", "verdict"),
+    [
+        (900, "900.0 | -10.0 | 1.00", "clipping, adaptive-beta, fixed-beta, no-penalty. That is the"),
+        (100, "100.0 | -10.0 | 0.50", "adaptive-beta, fixed-beta, clipping, no-penalty. That is not the"),
+    ],
+)
+def test_objectives_are_scaled_from_random_play_to_the_best_run(shipped, random_returns, clipping, row, verdict):
+    add_objectives([[clipping, 900, 500, 100], [-10, -20, -20, -90]])
+    add_record(Run("ppo_penalty", objectives.TASKS[0], 1, "clipping", {"clip_range": "0.5"}), 5000)
+    bench("report --docs docs")
+    comparison, _, variants = Path("docs/results.md").read_text().partition("## Variants of ppo_penalty")
+    assert f"| Clipping, ε = 0.2 | {row} | 0.82 |" in comparison and verdict in comparison
+    assert "| No clipping or penalty | 100.0 | -90.0 | -0.50 | -0.39 |" in comparison
+    assert "| clipping | clip_range:0.5 | 5000.0 |" in variants and "no-penalty" not in variants
+
+
+def test_an_unfinished_comparison_gets_no_verdict(shipped, random_returns):
+    add_objectives([[900, 900, 500, 100], [-10]])
+    bench("report --docs docs")
+    text = Path("docs/results.md").read_text()
+    assert "| Fixed β = 3 | 500.0 | not measured |  | 0.72 |" in text and "order" not in text
+
+
+def test_random_play_loses_about_the_expected_control_cost_and_distance():
+    # 50 steps, each costing 2 · E[u²] = 2/3, and a distance of at most 0.41.
+    assert -50 * (2 / 3 + 0.41) < objectives.random_return("Reacher-v5") < -50 * 2 / 3
