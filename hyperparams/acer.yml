@@ -58,7 +58,7 @@ MountainCarContinuous-v0:
   n_timesteps: 300000
   policy_kwargs: dict(log_std_init=0.0)
 
-# Tuned on short runs only.
+# Tuned.
 HalfCheetah-v5: &half_cheetah
   <<: *default
   gamma: 0.98
@@ -70,8 +70,11 @@ Hopper-v5: &hopper
   <<: *default
   policy_kwargs: dict(log_std_init=-0.9)
 
-# Untested: Hopper's settings.
-Walker2d-v5: *hopper
+# Tuned.
+Walker2d-v5: &walker2d
+  <<: *default
+  use_q_opc: false
+  policy_kwargs: dict(log_std_init=-0.9)
 
 # Untested.
 Ant-v5: *default
@@ -89,7 +92,7 @@ HalfCheetah-v4: *half_cheetah
 Hopper-v4: *hopper
 
 # Untested: the -v5 settings.
-Walker2d-v4: *hopper
+Walker2d-v4: *walker2d
 
 # Untested: the -v5 settings.
 Ant-v4: *default

@@ -85,11 +85,11 @@ MountainCarContinuous-v0:
   mutation_std: lin_1.0
   max_episode_steps: 500
 
-# untested
+# tuned
 LunarLander-v3:
   policy: MlpPolicy
   n_envs: 4
-  n_timesteps: 5000000
+  n_timesteps: 2500000
   population_size: 32
   n_parents: 4
   mutation_std: lin_0.3
@@ -98,7 +98,7 @@ LunarLander-v3:
   n_elite_episodes: 8
   rerank_parents: true
   common_env_seeds: true
-  max_episode_steps: 500
+  max_episode_steps: 400
   policy_kwargs: "dict(net_arch=[16])"
 
 # tuned. The maze has no randomness, so playing an episode again would tell nothing new.

@@ -93,15 +93,22 @@ HalfCheetah-v5: &halfcheetah
   policy_kwargs: "dict(log_std_init=-1, activation_fn=nn.ReLU)"
 HalfCheetah-v4: *halfcheetah
 
-# untuned on v5, untested on v4
+# tuned on v5, untested on v4. With gamma 0.995 the hopper learned only to stand still.
 Hopper-v5: &hopper
   <<: *mujoco
-  gamma: 0.995
+  batch_size: 256
+  learning_rate: lin_0.001
+  target_kl: lin_0.03
+  policy_kwargs: "dict(log_std_init=-0.3)"
 Hopper-v4: *hopper
 
-# untuned on v5, untested on v4
+# tuned on v5, untested on v4
 Walker2d-v5: &walker2d
   <<: *mujoco
+  batch_size: 256
+  learning_rate: lin_0.001
+  target_kl: lin_0.06
+  policy_kwargs: "dict(log_std_init=-1)"
 Walker2d-v4: *walker2d
 
 # untested

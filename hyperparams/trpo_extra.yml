@@ -82,14 +82,14 @@ HalfCheetah-v5: &halfcheetah
   policy_kwargs: "dict(log_std_init=-0.5, activation_fn=nn.ReLU)"
 HalfCheetah-v4: *halfcheetah
 
-# untuned on v5, untested on v4
+# tuned on v5, untested on v4
 Hopper-v5: &hopper
   <<: *mujoco
-  gamma: 0.995
-  target_kl: lin_0.05
+  gamma: 0.993
+  target_kl: lin_0.09
 Hopper-v4: *hopper
 
-# untuned on v5, untested on v4
+# tuned on v5, untested on v4
 Walker2d-v5: &walker2d
   <<: *mujoco
 Walker2d-v4: *walker2d

@@ -58,13 +58,14 @@ MountainCarContinuous-v0:
   <<: *default
   gamma: 0.9999
 
-# untested
+# tuned
 LunarLander-v3:
   <<: *default
-  n_timesteps: 2000000
+  n_timesteps: 700000
   n_steps: 512
-  gamma: 0.999
+  gamma: 0.995
   gae_lambda: 0.98
+  branch_length: 4
 
 # untested
 Ant-v5: &mujoco
