@@ -89,17 +89,17 @@ MountainCarContinuous-v0:
 LunarLander-v3:
   policy: MlpPolicy
   n_envs: 4
-  n_timesteps: 2500000
+  n_timesteps: 1500000
   population_size: 32
   n_parents: 4
   mutation_std: lin_0.3
-  n_eval_episodes: 3
+  n_eval_episodes: 2
   n_elite_candidates: 6
-  n_elite_episodes: 8
+  n_elite_episodes: 6
   rerank_parents: true
   common_env_seeds: true
   max_episode_steps: 400
-  policy_kwargs: "dict(net_arch=[16])"
+  policy_kwargs: "dict(net_arch=[])"
 
 # tuned. The maze has no randomness, so playing an episode again would tell nothing new.
 DeceptiveMaze-v0:
