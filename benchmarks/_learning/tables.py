@@ -49,7 +49,7 @@ _MEASUREMENTS = ["Score", "Each seed", "Steps", "Wall (s)", "CPU (s)"]
 def overview(cells: list[Cell]) -> str:
     """One row an algorithm and one column an env."""
     envs = list(by_env(cells))
-    scores = {(cell.name, cell.env): _score(cell) for cell in cells}
+    scores = {(cell.name, cell.env): _score(cell) + " (one seed)" * (len(cell.records) == 1) for cell in cells}
     names = dict.fromkeys(cell.name for cell in sorted(cells, key=lambda cell: cell.algo not in OURS))
     rows = [[text(name), *(scores.get((name, env), "") for env in envs)] for name in names]
     return _table(["Algorithm", *map(text, envs)], rows)

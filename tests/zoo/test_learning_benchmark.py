@@ -125,7 +125,7 @@ def test_the_report_judges_each_cell_and_keeps_the_rest_of_the_page(shipped):
     assert text.startswith(f"before\n{BEGIN}") and text.endswith(f"{END}\nafter\n") and "old numbers" not in text
     assert "| acer | 495.0 ± 5.0 | 490, 495, 500 | 100k | 11 | 9 | 495 | met |" in text
     assert "| npg | 494.0 ± 5.0 | 489, 494, 499 | 100k | 11 | 9 | 495 | missed |" in text
-    assert "| 495 | met on 1 of 3 seeds run |" in text
+    assert "| 495 | met on 1 of 3 seeds run |" in text and "| acktr | 500.0 (one seed) |" in text
     assert "| deep_ga | not measured with this config |" in text and "| trpo_extra | not measured |" in text
     assert text.index("| ratio-4 | replay_ratio:4 | 4.0 |") < text.index(r"| ratio-16 | note:a\|\<b\> | 16.0 |")
     images = sorted(image.name for image in Path("docs/img").iterdir())
