@@ -179,6 +179,15 @@ def test_objectives_are_scaled_from_random_play_to_the_best_run(shipped, random_
     assert "| clipping | clip_range:0.5 | 5000.0 |" in variants and "no-penalty" not in variants
 
 
+def test_objectives_share_one_best_run_over_the_seeds_that_all_have(shipped, random_returns):
+    add_objectives([[500, 500, 500, 100], [-30, -30, -30, -50]], seed=0)
+    add_objectives([[900, 500, 500, 100], [-10, -30, -30, -50]], seed=1)
+    add_objectives([[5000], []], seed=2)
+    bench("report --docs docs")
+    text = Path("docs/results.md").read_text()
+    assert "| 0.75 ± 0.35 | 0.82 |" in text and "| 0.50 ± 0.00 | 0.74 |" in text
+
+
 def test_an_unfinished_comparison_gets_no_verdict(shipped, random_returns):
     add_objectives([[900, 900, 500, 100], [-10]])
     bench("report --docs docs")
