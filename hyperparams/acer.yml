@@ -65,7 +65,7 @@ HalfCheetah-v5: &half_cheetah
   use_q_opc: false
   policy_kwargs: dict(log_std_init=-0.9)
 
-# Tuned. Retrace in place of Q_opc learns far more slowly here.
+# Tuned.
 Hopper-v5: &hopper
   <<: *default
   policy_kwargs: dict(log_std_init=-0.9)

@@ -93,7 +93,7 @@ HalfCheetah-v5: &halfcheetah
   policy_kwargs: "dict(log_std_init=-1, activation_fn=nn.ReLU)"
 HalfCheetah-v4: *halfcheetah
 
-# tuned on v5, untested on v4. With gamma 0.995 the hopper learned only to stand still.
+# tuned on v5, untested on v4
 Hopper-v5: &hopper
   <<: *mujoco
   batch_size: 256
