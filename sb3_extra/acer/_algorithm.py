@@ -20,10 +20,10 @@ from sb3_extra.acer._replay import SequenceReplayBuffer
 from sb3_extra.acer._transitions import Transitions, segments_of
 from sb3_extra.acer._updates import DiscreteUpdate, DuelingUpdate, Update, mean_statistics
 from sb3_extra.common.arguments import FLAG, FRACTION, NON_NEGATIVE, POSITIVE, Rule, integer, real
-from sb3_extra.common.distributions import Categorical, row_sums
 from sb3_extra.common.files import PathOrFile
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.common.rollout import Rollout
+from sb3_extra.networks.distributions import Categorical, row_sums
 
 SelfACER = TypeVar("SelfACER", bound="ACER")
 

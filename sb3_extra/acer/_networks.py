@@ -10,12 +10,12 @@ from stable_baselines3.common.utils import polyak_update
 from torch import nn
 
 from sb3_extra.acer._policies import MlpPolicy
-from sb3_extra.common.fast_networks import FastNetworks, layer_parameters
-from sb3_extra.common.networks import Networks
-from sb3_extra.common.sb3_distributions import parameters_of
-from sb3_extra.common.spaces import Observations
-from sb3_extra.common.torch_networks import TorchNetworks, to_numpy
-from sb3_extra.fast.mlp import Mlp
+from sb3_extra.data.observations import Observations
+from sb3_extra.networks.fast.mlp import Mlp
+from sb3_extra.networks.fast.networks import FastNetworks, layer_parameters
+from sb3_extra.networks.sb3_distributions import parameters_of
+from sb3_extra.networks.seam import Networks
+from sb3_extra.networks.torch_networks import TorchNetworks, to_numpy
 
 
 class AcerNetworks(Networks):

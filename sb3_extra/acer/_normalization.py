@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import (
 
 from sb3_extra.acer._transitions import Transitions, segments_of
 from sb3_extra.common.rollout import Rollout
-from sb3_extra.common.spaces import Observations, map_observations, stack
+from sb3_extra.data.observations import Observations, map_observations, stack
 
 #: Arrays by their key in a Dict observation. Any other observation has the one key None.
 Parts = dict[Any, np.ndarray]

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from sb3_extra.acer._retrace import truncated_weights
-from sb3_extra.common.distributions import Distribution, row_sums
+from sb3_extra.networks.distributions import Distribution, row_sums
 
 # g and k divide by the probabilities, and the projection squares the quotients. This keeps them within float64.
 _LOWEST_LOG_PROB = -80.0

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 from sb3_extra.acer._transitions import Transitions
-from sb3_extra.common.spaces import Observations, count, map_observations, stack, take
+from sb3_extra.data.observations import Observations, count, map_observations, stack, take
 
 _POINTER_BYTES = np.dtype(object).itemsize
 

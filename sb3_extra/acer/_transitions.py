@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_extra.common.rollout import Rollout
-from sb3_extra.common.spaces import Observations, map_observations, stack, take
+from sb3_extra.data.observations import Observations, map_observations, stack, take
 
 
 class Transitions(NamedTuple):

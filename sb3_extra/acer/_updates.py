@@ -18,7 +18,7 @@ from sb3_extra.acer._policy_gradient import (
 )
 from sb3_extra.acer._retrace import retrace, truncated_weights, value_targets
 from sb3_extra.acer._transitions import Transitions
-from sb3_extra.common.distributions import Categorical, Distribution, Family, row_sums
+from sb3_extra.networks.distributions import Categorical, Distribution, Family, row_sums
 
 #: Importance weights are logged up to this, so that one cannot overflow the mean.
 _LARGEST_LOGGED_WEIGHT = 1e6

@@ -18,7 +18,8 @@ from threadpoolctl import ThreadpoolController
 from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, integer, refuse_unknown
 from sb3_extra.common.files import FORMAT_KEY, MODEL_FORMAT_VERSION, PathOrFile, read_model_header, reader, safe_writer
 from sb3_extra.common.policies import OffsetPolicy, State
-from sb3_extra.common.spaces import ALL_ACTION_SPACES, Observations, SpaceAdapter, check_spaces
+from sb3_extra.data.observations import Observations
+from sb3_extra.data.spaces import ALL_ACTION_SPACES, SpaceAdapter, check_spaces
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 

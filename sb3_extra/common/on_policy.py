@@ -18,14 +18,15 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.algorithm import ExtraAlgorithm, torch_thread_limit
 from sb3_extra.common.arguments import FLAG, FRACTION, MAPPING, NON_NEGATIVE, Rule, integer, real
-from sb3_extra.common.fast_networks import FastNetworks
-from sb3_extra.common.finite import InputGuard, NonFiniteInputError
-from sb3_extra.common.networks import Networks
 from sb3_extra.common.policies import POLICY_ALIASES
 from sb3_extra.common.rollout import Batch, Rollout, buffer_rows, merge_leading, time_limit_observations
-from sb3_extra.common.sb3_distributions import StateDependentNoise, family_of
-from sb3_extra.common.spaces import SpaceAdapter, map_observations, stack
-from sb3_extra.common.torch_networks import TorchNetworks
+from sb3_extra.data.observations import map_observations, stack
+from sb3_extra.data.spaces import SpaceAdapter
+from sb3_extra.networks.fast.networks import FastNetworks
+from sb3_extra.networks.sb3_distributions import StateDependentNoise, family_of
+from sb3_extra.networks.seam import Networks
+from sb3_extra.networks.torch_networks import TorchNetworks
+from sb3_extra.vec_env._finite import InputGuard, NonFiniteInputError
 
 SelfOnPolicy = TypeVar("SelfOnPolicy", bound="ExtraOnPolicyAlgorithm")
 
@@ -185,7 +186,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
             any_done = np.count_nonzero(dones)
-            guard.check(self.num_timesteps, new_obs, rewards, infos if any_done else ())
+            guard.check(self.num_timesteps, new_obs, rewards, infos, dones.nonzero()[0].tolist())
             self._after_step(step, dones, infos)
 
             go_on = self._notify(callback, actions, clipped_actions, new_obs, rewards, dones, infos, n_steps=step)

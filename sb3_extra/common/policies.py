@@ -10,7 +10,8 @@ from stable_baselines3.common.policies import (
     MultiInputActorCriticPolicy,
 )
 
-from sb3_extra.common.spaces import Observations, SpaceAdapter
+from sb3_extra.data.observations import Observations
+from sb3_extra.data.spaces import SpaceAdapter
 
 State = tuple[np.ndarray, ...] | None
 

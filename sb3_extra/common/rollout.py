@@ -8,9 +8,9 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
-from sb3_extra.common.distributions import Distribution, Family
-from sb3_extra.common.linearization import chunks
-from sb3_extra.common.spaces import Observations, map_observations, take
+from sb3_extra.data.observations import Observations, map_observations, take
+from sb3_extra.networks.distributions import Distribution, Family
+from sb3_extra.networks.linearization import chunks
 
 
 class Rollout:

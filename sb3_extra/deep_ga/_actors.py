@@ -7,10 +7,10 @@ import torch as th
 from gymnasium import spaces
 from torch.func import functional_call, vmap
 
-from sb3_extra.common.spaces import Observations, map_observations
+from sb3_extra.data.observations import Observations, map_observations
 from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpPolicy
-from sb3_extra.fast.obstacles import features, input_obstacle, mlp_obstacle, module_obstacle
-from sb3_extra.fast.population import MlpPopulation
+from sb3_extra.networks.fast.obstacles import features, input_obstacle, mlp_obstacle, module_obstacle
+from sb3_extra.networks.fast.population import MlpPopulation
 
 
 class Actors(Protocol):

@@ -23,15 +23,15 @@ from sb3_extra.common.files import PathOrFile
 from sb3_extra.deep_ga._actors import fast_path_obstacle
 from sb3_extra.deep_ga._generation import Generation, Trial
 from sb3_extra.deep_ga._genome import Decoder, founder
-from sb3_extra.deep_ga._normalization import Statistics, from_plain, frozen_settings, merge, statistics_of, to_plain
 from sb3_extra.deep_ga._novelty import blend, extend_archive, novelty
 from sb3_extra.deep_ga._parameters import frozen_names, make_blueprint, read_weights, write_weights
 from sb3_extra.deep_ga._player import BehaviorFn, Conditions, Evaluator, Player, Rules
 from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpPolicy
 from sb3_extra.deep_ga._population import Population, best_first
 from sb3_extra.deep_ga._remote import RemoteEvaluator, make_backend
-from sb3_extra.deep_ga._slots import can_seed_slots
 from sb3_extra.deep_ga._worker import EnvFactory, Setup
+from sb3_extra.vec_env._normalizers import Statistics, from_plain, frozen_settings, merge, statistics_of, to_plain
+from sb3_extra.vec_env._slots import can_seed_slots
 
 SelfDeepGA = TypeVar("SelfDeepGA", bound="DeepGA")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sb3_extra.deep_ga._genome import Genome
-from sb3_extra.deep_ga._normalization import Statistics, merge
 from sb3_extra.deep_ga._player import Job, Outcome, Rules
+from sb3_extra.vec_env._normalizers import Statistics, merge
 
 
 @dataclass

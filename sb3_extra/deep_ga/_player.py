@@ -8,14 +8,15 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_extra.common.finite import InputGuard, check_finite
-from sb3_extra.common.spaces import SpaceAdapter, stack
+from sb3_extra.data.observations import stack
+from sb3_extra.data.spaces import SpaceAdapter
 from sb3_extra.deep_ga._actors import make_actors
 from sb3_extra.deep_ga._genome import Decoder, Genome
-from sb3_extra.deep_ga._monitor import EpisodeLog
-from sb3_extra.deep_ga._normalization import SlotMoments, Statistics
 from sb3_extra.deep_ga._policies import MlpPolicy
-from sb3_extra.deep_ga._slots import Ending, Slots
+from sb3_extra.vec_env._finite import InputGuard, check_finite
+from sb3_extra.vec_env._monitors import EpisodeLog
+from sb3_extra.vec_env._normalizers import SlotMoments, Statistics
+from sb3_extra.vec_env._slots import Ending, Slots
 
 BehaviorFn = Callable[[Any, dict[str, Any]], Any]
 

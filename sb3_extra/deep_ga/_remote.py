@@ -10,11 +10,11 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.deep_ga._genome import Decoder
-from sb3_extra.deep_ga._monitor import EpisodeLog
 from sb3_extra.deep_ga._player import Conditions, Job, Outcome
 from sb3_extra.deep_ga._pool import Backend, Pool
 from sb3_extra.deep_ga._process import ProcessBackend
 from sb3_extra.deep_ga._worker import Setup, Task
+from sb3_extra.vec_env._monitors import EpisodeLog
 
 
 def make_backend(name: str, ray_address: str | None, n_workers: int) -> Backend:

@@ -10,9 +10,9 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integer, real
-from sb3_extra.common.networks import Networks
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.common.rollout import Batch, minibatches, standardize
+from sb3_extra.networks.seam import Networks
 from sb3_extra.ppo_penalty._objective import (
     MAX_BETA,
     MIN_BETA,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_extra.common.distributions import Distribution
+from sb3_extra.networks.distributions import Distribution
 
 # Without bounds, a target that cannot be met would drive β to zero or infinity, and it would not come back in time.
 MIN_BETA, MAX_BETA = 1e-4, 1e4

@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from sb3_extra.common.arguments import FLAG, POSITIVE, Rule, integer, real
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.common.rollout import standardize
-from sb3_extra.common.torch_networks import TorchNetworks, to_numpy
+from sb3_extra.networks.torch_networks import TorchNetworks, to_numpy
 from sb3_extra.trpo._kfac import KFAC, Calls, recording_calls
 from sb3_extra.trpo._surrogates import SinglePath, WithEntropy
 

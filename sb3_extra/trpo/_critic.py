@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sb3_extra.common.linearization import joined_outputs, joined_vjp
-from sb3_extra.common.networks import Part
-from sb3_extra.common.spaces import Observations, take
+from sb3_extra.data.observations import Observations, take
+from sb3_extra.networks.linearization import joined_outputs, joined_vjp
+from sb3_extra.networks.seam import Part
 from sb3_extra.trpo._solvers import backtrack, conjugate_gradient, gauss_newton_product, trust_region_scale
 
 

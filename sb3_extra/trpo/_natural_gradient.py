@@ -14,11 +14,11 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integer, one_of
-from sb3_extra.common.linearization import chunks, joined_outputs, joined_vjp
-from sb3_extra.common.networks import Part
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.common.rollout import Batch, standardize
-from sb3_extra.common.spaces import Observations, take
+from sb3_extra.data.observations import Observations, take
+from sb3_extra.networks.linearization import chunks, joined_outputs, joined_vjp
+from sb3_extra.networks.seam import Part
 from sb3_extra.trpo._critic import fit_by_descent, trust_region_step
 from sb3_extra.trpo._solvers import conjugate_gradient, gauss_newton_product
 from sb3_extra.trpo._surrogates import SinglePath, Surrogate, WithEntropy

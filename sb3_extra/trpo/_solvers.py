@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sb3_extra.common.linearization import Linearization
+from sb3_extra.networks.linearization import Linearization
 
 Product = Callable[[np.ndarray], np.ndarray]
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from sb3_extra.common.distributions import Distribution
+from sb3_extra.networks.distributions import Distribution
 
 
 class Surrogate(Protocol):

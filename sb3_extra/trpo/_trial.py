@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_extra.common.distributions import Family
-from sb3_extra.common.networks import Part
 from sb3_extra.common.rollout import Batch
+from sb3_extra.networks.distributions import Family
+from sb3_extra.networks.seam import Part
 from sb3_extra.trpo._surrogates import Surrogate
 
 

@@ -7,8 +7,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_extra.common.arguments import Rule, extends_signature, integer, real
-from sb3_extra.common.networks import Part
 from sb3_extra.common.rollout import Batch
+from sb3_extra.networks.seam import Part
 from sb3_extra.trpo._natural_gradient import NaturalGradientAlgorithm
 from sb3_extra.trpo._solvers import backtrack, trust_region_scale
 from sb3_extra.trpo._trial import Trial

@@ -14,12 +14,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_extra.common.arguments import Rule, extends_signature, integer
-from sb3_extra.common.finite import InputGuard
 from sb3_extra.common.rollout import Batch, Rollout, time_limit_observations
-from sb3_extra.common.spaces import stack
+from sb3_extra.data.observations import stack
 from sb3_extra.trpo._surrogates import Surrogate, Vine
-from sb3_extra.trpo._time_travel import TimeTraveller
 from sb3_extra.trpo._trpo import TRPO
+from sb3_extra.vec_env._finite import InputGuard
+from sb3_extra.vec_env._time_travel import TimeTraveller
 
 Step = Callable[[np.ndarray], VecEnvStepReturn]
 
@@ -142,7 +142,7 @@ class VineTRPO(TRPO):
             new_obs, rewards, dones, infos = step(clipped_actions)
             self.num_timesteps += self.n_envs
             any_done = np.count_nonzero(dones)
-            guard.check(self.num_timesteps, new_obs, rewards, infos if any_done else ())
+            guard.check(self.num_timesteps, new_obs, rewards, infos, dones.nonzero()[0].tolist())
             if not self._notify(callback, actions, clipped_actions, new_obs, rewards, no_dones, infos):
                 raise _StopRequestedError
 

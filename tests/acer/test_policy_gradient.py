@@ -13,7 +13,7 @@ from sb3_extra.acer._policy_gradient import (
     sampled_direction,
     through_softmax,
 )
-from sb3_extra.common.distributions import Categorical, Gaussian
+from sb3_extra.networks.distributions import Categorical, Gaussian
 
 PI = np.array([[0.7, 0.2, 0.1]])
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from stable_baselines3.common.distributions import SquashedDiagGaussianDistribution
 from torch import distributions as td
 
-from sb3_extra.common.distributions import BernoulliFamily, CategoricalFamily, GaussianFamily
+from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, GaussianFamily
 
 # Each family, its number of parameters, and the same distribution in torch as a list of independent parts.
 FAMILIES = {

@@ -5,7 +5,8 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
-from sb3_extra.common.spaces import SpaceAdapter, stack
+from sb3_extra.data.observations import stack
+from sb3_extra.data.spaces import SpaceAdapter
 from sb3_extra.deep_ga import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_extra.deep_ga._actors import NumpyActors, TorchActors, fast_path_obstacle, make_actors
 from sb3_extra.deep_ga._parameters import read_weights, write_weights

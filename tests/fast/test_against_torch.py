@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_action_dim
 
-from sb3_extra.common.fast_networks import FastNetworks
-from sb3_extra.common.torch_networks import TorchNetworks
+from sb3_extra.networks.fast.networks import FastNetworks
+from sb3_extra.networks.torch_networks import TorchNetworks
 
 layers = st.lists(st.integers(1, 12), max_size=3)
 architectures = st.fixed_dictionaries(

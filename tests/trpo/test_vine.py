@@ -13,9 +13,9 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 from sb3_extra import VineTRPO
-from sb3_extra.common.distributions import CategoricalFamily, GaussianFamily
+from sb3_extra.networks.distributions import CategoricalFamily, GaussianFamily
 from sb3_extra.trpo._surrogates import Vine
-from sb3_extra.trpo._time_travel import TimeTraveller
+from sb3_extra.vec_env._time_travel import TimeTraveller
 from tests.contract.pipelines import subprocess_envs
 from tests.helpers import Hook, ToyEnv, collect, toy_envs
 

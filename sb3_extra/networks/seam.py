@@ -9,8 +9,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from sb3_extra.common.linearization import Linearization, chunks
-from sb3_extra.common.spaces import Observations, count, take
+from sb3_extra.data.observations import Observations, count, take
+from sb3_extra.networks.linearization import Linearization, chunks
 
 
 class Part(ABC):

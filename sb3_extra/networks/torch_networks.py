@@ -13,11 +13,11 @@ from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from sb3_extra.common.linearization import Linearization, chunks
-from sb3_extra.common.networks import Networks, Part
 from sb3_extra.common.policies import POLICY_ALIASES
-from sb3_extra.common.sb3_distributions import parameters_of
-from sb3_extra.common.spaces import Observations, count, take
+from sb3_extra.data.observations import Observations, count, take
+from sb3_extra.networks.linearization import Linearization, chunks
+from sb3_extra.networks.sb3_distributions import parameters_of
+from sb3_extra.networks.seam import Networks, Part
 
 _STOCK_EXTRACTORS = (FlattenExtractor, NatureCNN, CombinedExtractor)
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_extra.trpo._snapshots import Restore, has_own_snapshots, save_attributes, save_wrapper, simulator_saver
+from sb3_extra.vec_env._snapshots import Restore, has_own_snapshots, save_attributes, save_wrapper, simulator_saver
 
 _KEEPER = "_sb3_extra_keeper"
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_extra.fast.flat import split_like
+from sb3_extra.networks.fast.flat import split_like
 
 
 class FlatAdam:

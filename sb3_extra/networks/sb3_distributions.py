@@ -5,7 +5,7 @@ import torch as th
 from stable_baselines3.common import distributions as sb3
 from stable_baselines3.common.policies import ActorCriticPolicy
 
-from sb3_extra.common.distributions import BernoulliFamily, CategoricalFamily, Family, GaussianFamily
+from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, Family, GaussianFamily
 
 # A policy that masks actions gives logits of -inf, and 0 * inf would spoil the KL and the entropy.
 _LOWEST_LOGIT = -1e30

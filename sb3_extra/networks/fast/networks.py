@@ -15,13 +15,19 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
-from sb3_extra.common.linearization import Linearization
-from sb3_extra.common.networks import Networks, Part
 from sb3_extra.common.policies import MlpPolicy
-from sb3_extra.fast.adam import FlatAdam
-from sb3_extra.fast.flat import FlatParameters, split_like
-from sb3_extra.fast.mlp import Mlp, column_sums
-from sb3_extra.fast.obstacles import features, input_obstacle, mlp_obstacle, module_obstacle, optimizer_obstacle
+from sb3_extra.networks.fast.adam import FlatAdam
+from sb3_extra.networks.fast.flat import FlatParameters, split_like
+from sb3_extra.networks.fast.mlp import Mlp, column_sums
+from sb3_extra.networks.fast.obstacles import (
+    features,
+    input_obstacle,
+    mlp_obstacle,
+    module_obstacle,
+    optimizer_obstacle,
+)
+from sb3_extra.networks.linearization import Linearization
+from sb3_extra.networks.seam import Networks, Part
 
 _DISTRIBUTIONS = (
     CategoricalDistribution,

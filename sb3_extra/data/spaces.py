@@ -1,36 +1,11 @@
 """Which spaces are supported, and the translation between an env's values and a network's."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-Observations: TypeAlias = np.ndarray | dict[str, np.ndarray]
-
 ALL_ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-def map_observations(function: Callable[..., np.ndarray], *observations: Any) -> Observations:
-    """Apply ``function`` to arrays, or key by key to dicts of arrays."""
-    if isinstance(observations[0], dict):
-        return {key: function(*(each[key] for each in observations)) for key in observations[0]}
-    return function(*observations)
-
-
-def take(observations: Observations, rows: slice | np.ndarray) -> Observations:
-    if isinstance(observations, dict):
-        return map_observations(lambda array: array[rows], observations)
-    # ``take`` is several times faster than indexing by an array.
-    return observations[rows] if isinstance(rows, slice) else observations.take(rows, axis=0)
-
-
-def count(observations: Observations) -> int:
-    return len(next(iter(observations.values())) if isinstance(observations, dict) else observations)
-
-
-def stack(observations: list[Any]) -> Observations:
-    return map_observations(lambda *arrays: np.stack(arrays), *observations)
 
 
 def check_spaces(

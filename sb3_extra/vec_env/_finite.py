@@ -1,11 +1,14 @@
 """Refusing NaN and infinite input before it reaches the weights."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extra.data.observations import stack
 
 
 class NonFiniteInputError(ValueError):
@@ -59,7 +62,8 @@ class InputGuard:
         timestep: int,
         observations: Any,
         rewards: np.ndarray | None = None,
-        infos: list[dict[str, Any]] | tuple[dict[str, Any], ...] = (),
+        infos: Sequence[dict[str, Any]] = (),
+        ended: Sequence[int] = (),
     ) -> None:
         """Check the result of a ``step``, or of a ``reset``, which has only observations."""
         try:
@@ -71,16 +75,10 @@ class InputGuard:
             check_finite("observation", observations, timestep)
             if rewards is not None:
                 check_finite("reward", rewards, timestep)
-            for index, info in enumerate(infos):
-                if (final := info.get("terminal_observation")) is not None:
-                    check_finite("final observation", _as_batch(final), timestep, index)
+            for env in ended:
+                if (final := infos[env].get("terminal_observation")) is not None:
+                    check_finite("final observation", stack([final]), timestep, env)
         except NonFiniteInputError:
             for running, state in self._statistics:
                 vars(running).update(state)
             raise
-
-
-def _as_batch(observation: Any) -> Any:
-    if isinstance(observation, dict):
-        return {key: _as_batch(part) for key, part in observation.items()}
-    return np.asarray(observation)[None]
