@@ -7,9 +7,6 @@ saving and loading from holding the buffer twice.
 
 import json
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,13 +14,14 @@ from gymnasium import spaces
 
 from sb3_extra.acer._replay import SequenceReplayBuffer
 from sb3_extra.acer._transitions import Transitions
-from sb3_extra.common.files import PathOrFile, reader, safe_writer
+from sb3_extra.common.files import PathOrFile, damage_named, reader, safe_writer, whole_archive
 
 FORMAT = "sb3_extra ACER replay buffer"
 FORMAT_VERSION = 1
 
 # SB3's callbacks and RL Zoo name the file so, although this one is no pickle.
 _SUFFIX = "pkl"
+_KIND = "a replay buffer saved by ACER"
 _CHUNK_BYTES = 2**25
 _OBSERVATION_FIELDS = ("observations", "finals")
 
@@ -80,17 +78,7 @@ def _read(archive: zipfile.ZipFile, name: dict[str, str] | str) -> Any:
     if isinstance(name, dict):
         return {key: _read(archive, each) for key, each in name.items()}
     with archive.open(name) as member:
-        array = np.lib.format.read_array(member, allow_pickle=False)
-        member.read()  # the checksum is compared at the member's end
-    return array
-
-
-@contextmanager
-def _damage_named(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-        raise ValueError(f"{name} is truncated, damaged or not a replay buffer saved by ACER ({error})") from None
+        return np.lib.format.read_array(member, allow_pickle=False)
 
 
 def load(
@@ -99,8 +87,8 @@ def load(
     """Return a buffer with all of the file's transitions, larger than ``buffer_size`` if they need it."""
     with reader(path, _SUFFIX) as file:
         name = getattr(file, "name", "the given file")
-        with _damage_named(name):
-            archive = zipfile.ZipFile(file)
+        with damage_named(name, _KIND):
+            archive = whole_archive(file)
             header = json.loads(archive.read("header.json"))
             if header["format"] != FORMAT:
                 raise ValueError(f"its format is {header['format']!r}")
@@ -115,7 +103,7 @@ def load(
 
         buffer = SequenceReplayBuffer(max(buffer_size, header["size"]))
         for chunk in range(header["n_chunks"]):
-            with _damage_named(name):
+            with damage_named(name, _KIND):
                 names = (_members(chunk, field, header["observation_space"]) for field in Transitions._fields)
                 transitions = Transitions._make(_read(archive, each) for each in names)
             buffer.add(transitions)
