@@ -1,15 +1,21 @@
 """
 Files that earlier releases saved, a folder per format version. They must never be changed or made again.
 
-``python -m tests.released FOLDER`` makes a new folder, for a new format version.
+``python -m tests.released FOLDER [NAME ...]`` makes a new folder, for a new format version or new classes. Its
+``expected.json`` lists its files, each named for its class up to the first underscore.
 """
 
 import json
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.env_util import make_vec_env
 
 OBSERVATIONS = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
+
+
+def make_env():
+    return make_vec_env("Pendulum-v1", 2, env_kwargs={"max_episode_steps": 7})
 
 
 def numbers(value):

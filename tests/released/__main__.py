@@ -2,10 +2,10 @@ import json
 import sys
 from pathlib import Path
 
-from stable_baselines3.common.env_util import make_vec_env
-
 import sb3_extra
-from tests.released import describe, describe_replay
+from sb3_extra import acer, deep_ga, trpo
+from tests.released import describe, describe_replay, make_env
+from tests.released.user_code import OwnDefaults, OwnForward
 
 SETTINGS = {
     "ACER": {"n_steps": 4, "buffer_size": 24, "learning_starts": 8},
@@ -17,13 +17,21 @@ SETTINGS = {
     "TRPO": {"n_steps": 8},
     "VineTRPO": {"n_steps": 8, "n_branch_states": 2, "branch_length": 2},
 }
+#: Like a class in a user's script, these are pickled by value, with the path of our base class.
+SUBCLASSES = {
+    f"{name}_{mixin.__name__}": type("UserPolicy", (mixin, package.MlpPolicy), {"__module__": "__main__"})
+    for name, package in {"ACER": acer, "DeepGA": deep_ga, "TRPO": trpo}.items()
+    for mixin in (OwnDefaults, OwnForward)
+}
 
 folder = Path(sys.argv[1])
 folder.mkdir()
 expected = {}
-for name, settings in SETTINGS.items():
-    env = make_vec_env("Pendulum-v1", 2, env_kwargs={"max_episode_steps": 7})
-    model = getattr(sb3_extra, name)("MlpPolicy", env, policy_kwargs={"net_arch": [4]}, seed=0, **settings).learn(64)
+for name in sys.argv[2:] or [*SETTINGS, *SUBCLASSES]:
+    algorithm = name.partition("_")[0]
+    policy = "MlpPolicy" if name == algorithm else SUBCLASSES[name]
+    settings = {"policy_kwargs": {"net_arch": [4]}, "seed": 0, **SETTINGS[algorithm]}
+    model = getattr(sb3_extra, algorithm)(policy, make_env(), **settings).learn(64)
     model.save(folder / name)
     expected[name] = describe(model)
     if name == "ACER":

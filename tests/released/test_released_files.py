@@ -2,33 +2,56 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stable_baselines3.common.env_util import make_vec_env
 
 import sb3_extra
 from tests.helpers import weights
-from tests.released import describe, describe_replay, read_expected
+from tests.released import describe, describe_replay, make_env, read_expected
 
 HERE = Path(__file__).parent
-FOLDERS = ["format_1"]
+FILES = [f"{path.parent.name}/{name}" for path in sorted(HERE.glob("*/*.json")) for name in read_expected(path.parent)]
+REPLAYS = [file for file in FILES if file.endswith("_replay")]
+MODELS = [file for file in FILES if file not in REPLAYS]
+#: These must open and predict. But an algorithm that cannot train through a policy's own ``forward`` may say so.
+MAY_REFUSE_TO_LEARN = ("/ACER_OwnForward", "/DeepGA_OwnForward")
 
 
-def assert_same(actual, expected):
-    for name, values in expected.items():
+def class_name(file):
+    return Path(file).name.partition("_")[0]
+
+
+def load(file, env=None):
+    return getattr(sb3_extra, class_name(file)).load(HERE / file, env)
+
+
+def assert_as_released(actual, file):
+    path = HERE / file
+    for name, values in read_expected(path.parent)[path.name].items():
         np.testing.assert_allclose(actual[name], values, rtol=1e-5, atol=1e-6, err_msg=name)
 
 
-@pytest.mark.parametrize("folder", FOLDERS)
-@pytest.mark.parametrize("name", sb3_extra.__all__)
-def test_a_released_model_opens_whole_and_goes_on_learning(folder, name):
-    env = make_vec_env("Pendulum-v1", 2, env_kwargs={"max_episode_steps": 7})
-    model = getattr(sb3_extra, name).load(HERE / folder / name, env)
-    assert_same(describe(model), read_expected(HERE / folder)[name])
+def test_every_class_has_a_file_and_every_file_is_listed():
+    assert set(map(class_name, MODELS)) >= {
+        name for name in sb3_extra.__all__ if hasattr(getattr(sb3_extra, name), "load")
+    }
+    assert {HERE / file for file in FILES} == {
+        path.with_suffix("") for pattern in ("*/*.zip", "*/*.pkl") for path in HERE.glob(pattern)
+    }
+
+
+@pytest.mark.parametrize("file", MODELS)
+def test_a_released_model_opens_whole(file):
+    assert_as_released(describe(load(file, make_env())), file)
+
+
+@pytest.mark.parametrize("file", [file for file in MODELS if not file.endswith(MAY_REFUSE_TO_LEARN)])
+def test_a_released_model_goes_on_learning(file):
+    model = load(file, make_env())
     before = weights(model)
     assert not np.array_equal(weights(model.learn(200, reset_num_timesteps=False)), before)
 
 
-@pytest.mark.parametrize("folder", FOLDERS)
-def test_a_released_replay_buffer_opens_whole(folder):
-    model = sb3_extra.ACER.load(HERE / folder / "ACER")
-    model.load_replay_buffer(HERE / folder / "ACER_replay.pkl")
-    assert_same(describe_replay(model), read_expected(HERE / folder)["ACER_replay"])
+@pytest.mark.parametrize("file", REPLAYS)
+def test_a_released_replay_buffer_opens_whole(file):
+    model = load(file.removesuffix("_replay"))
+    model.load_replay_buffer(HERE / f"{file}.pkl")
+    assert_as_released(describe_replay(model), file)
