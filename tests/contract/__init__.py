@@ -6,6 +6,7 @@ What every algorithm promises. An algorithm joins with one line in its own tests
 To adapt a test, subclass what ``contract`` returns.
 """
 
+from tests.contract.arguments import ArgumentContract
 from tests.contract.callbacks import CallbackContract
 from tests.contract.files import FileContract
 from tests.contract.inputs import InputContract
@@ -20,5 +21,5 @@ def contract(algorithm, refused_actions=(), steps=64, **settings):
     :param settings: Arguments that make it small.
     """
     attributes = {"algorithm": algorithm, "refused_actions": refused_actions, "steps": steps, "settings": settings}
-    parts = InputContract, FileContract, CallbackContract, PipelineContract
+    parts = ArgumentContract, InputContract, FileContract, CallbackContract, PipelineContract
     return type(f"{algorithm.__name__}Contract", parts, attributes)
