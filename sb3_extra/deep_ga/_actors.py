@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 from torch.func import functional_call, vmap
 
-from sb3_extra.data.observations import Observations, map_observations
+from sb3_extra.data.inputs import Inputs, map_inputs
 from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpPolicy
 from sb3_extra.networks.fast.obstacles import features, input_obstacle, mlp_obstacle, module_obstacle
 from sb3_extra.networks.fast.population import MlpPopulation
@@ -17,8 +17,8 @@ class Actors(Protocol):
     def load(self, slot: int, weights: np.ndarray) -> None:
         """Give a slot's network these weights."""
 
-    def act(self, observations: Observations) -> np.ndarray:
-        """Return what the policy's ``forward`` would for each slot's weights and observation."""
+    def act(self, inputs: Inputs) -> np.ndarray:
+        """Return what the policy's ``_predict`` would for each slot's weights and observation."""
 
 
 def fast_path_obstacle(policy: MlpPolicy, fast_path: bool) -> str | None:
@@ -27,6 +27,8 @@ def fast_path_obstacle(policy: MlpPolicy, fast_path: bool) -> str | None:
         return "fast_path=False"
     if type(policy) not in POLICY_ALIASES.values():
         return f"the policy is {type(policy).__name__}"
+    if "_predict" in vars(policy):
+        return "the policy's _predict was replaced"
     return (
         input_obstacle(policy.observation_space, [policy.features_extractor])
         or mlp_obstacle(list(policy.action_net))
@@ -47,9 +49,9 @@ class NumpyActors:
     def load(self, slot: int, weights: np.ndarray) -> None:
         self._weights[slot] = weights
 
-    def act(self, observations: Observations) -> np.ndarray:
-        assert isinstance(observations, np.ndarray)
-        outputs = self._networks.forward(features(self._observation_space, observations))
+    def act(self, inputs: Inputs) -> np.ndarray:
+        assert isinstance(inputs.observations, np.ndarray)
+        outputs = self._networks.forward(features(self._observation_space, inputs.observations))
         space = self._action_space
         if isinstance(space, spaces.Box):
             return np.tanh(outputs)
@@ -61,12 +63,24 @@ class NumpyActors:
         return outputs > 0
 
 
+class _Predictor(th.nn.Module):
+    """``functional_call`` reaches only ``forward``, and ``predict`` acts by ``_predict``."""
+
+    def __init__(self, policy: MlpPolicy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, batch: Any) -> th.Tensor:
+        return self.policy._predict(batch, deterministic=True)
+
+
 class TorchActors:
     """Borrows the policy's structure, and leaves its weights alone."""
 
     def __init__(self, policy: MlpPolicy, n_slots: int) -> None:
-        self._policy = policy
-        self._stacked = {name: each.new_zeros((n_slots, *each.shape)) for name, each in policy.named_parameters()}
+        self._policy, self._predictor = policy, _Predictor(policy)
+        named = self._predictor.named_parameters()
+        self._stacked = {name: each.new_zeros((n_slots, *each.shape)) for name, each in named}
         self._sizes = [each.numel() for each in policy.parameters()]
         self._slots = [{name: each[slot] for name, each in self._stacked.items()} for slot in range(n_slots)]
         self._can_batch = n_slots > 1
@@ -76,12 +90,12 @@ class TorchActors:
             target.copy_(part.view_as(target))
 
     @th.no_grad()
-    def act(self, observations: Observations) -> np.ndarray:
+    def act(self, inputs: Inputs) -> np.ndarray:
         if self._policy.training:
             self._policy.set_training_mode(False)
         device = self._policy.device
         # Each network gets a batch of one.
-        batches: Any = map_observations(lambda array: th.as_tensor(array, device=device)[:, None], observations)  # type: ignore[arg-type, return-value]
+        batches = map_inputs(lambda array: th.as_tensor(array, device=device)[:, None], inputs).observations
         if self._can_batch:
             try:
                 return vmap(self._forward)(self._stacked, batches).cpu().numpy()
@@ -92,7 +106,7 @@ class TorchActors:
         return th.stack(actions).cpu().numpy()
 
     def _forward(self, parameters: dict[str, th.Tensor], batch: Any) -> th.Tensor:
-        return functional_call(self._policy, parameters, (batch,))[0]
+        return functional_call(self._predictor, parameters, (batch,))[0]
 
 
 def _row(batches: Any, slot: int) -> Any:

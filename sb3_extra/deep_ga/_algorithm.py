@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -15,22 +16,25 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import safe_mean
+from stable_baselines3.common.utils import get_device, safe_mean
 
 from sb3_extra.common.algorithm import ExtraAlgorithm, torch_thread_limit
 from sb3_extra.common.arguments import FLAG, FRACTION, POSITIVE, Rule, integer, one_of, real
 from sb3_extra.common.files import PathOrFile
 from sb3_extra.deep_ga._actors import fast_path_obstacle
-from sb3_extra.deep_ga._generation import Generation, Trial
-from sb3_extra.deep_ga._genome import Decoder, founder
-from sb3_extra.deep_ga._novelty import blend, extend_archive, novelty
-from sb3_extra.deep_ga._parameters import frozen_names, make_blueprint, read_weights, write_weights
-from sb3_extra.deep_ga._player import BehaviorFn, Conditions, Evaluator, Player, Rules
-from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpPolicy
-from sb3_extra.deep_ga._population import Population, best_first
-from sb3_extra.deep_ga._remote import RemoteEvaluator, make_backend
-from sb3_extra.deep_ga._worker import EnvFactory, Setup
-from sb3_extra.vec_env._normalizers import Statistics, from_plain, frozen_settings, merge, statistics_of, to_plain
+from sb3_extra.deep_ga._evaluator import BehaviorFn, Conditions, Evaluator, LocalEvaluator, Rules
+from sb3_extra.deep_ga._lineage import Lineage
+from sb3_extra.deep_ga._parameters import write_weights
+from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpPolicy, check_trainable
+from sb3_extra.deep_ga._population import Selection
+from sb3_extra.deep_ga._stage import Generation, Stage
+from sb3_extra.deep_ga._workers.remote import RemoteEvaluator, make_backend
+from sb3_extra.deep_ga._workers.worker import EnvFactory, Setup
+from sb3_extra.vec_env._normalizers import (
+    frozen_settings,
+    merge,
+    statistics_of,
+)
 from sb3_extra.vec_env._slots import can_seed_slots
 
 SelfDeepGA = TypeVar("SelfDeepGA", bound="DeepGA")
@@ -40,8 +44,7 @@ class DeepGA(ExtraAlgorithm):
     """
     The genetic algorithm of Such et al. 2017 (arXiv 1712.06567), with novelty search.
 
-    ``model.policy`` is always the elite of the last finished generation. ``model.generation`` counts those, and
-    ``model.archive`` holds novelty search's past behaviours.
+    ``model.policy`` is always the elite of the last finished generation, and ``model.generation`` counts those.
 
     :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a subclass of one of them.
     :param env: The env to learn from, or its id. Without workers, each of its slots plays one genome at a time.
@@ -103,6 +106,7 @@ class DeepGA(ExtraAlgorithm):
     }
 
     policy: MlpPolicy
+    _lineage: Lineage
 
     def __init__(
         self,
@@ -170,12 +174,18 @@ class DeepGA(ExtraAlgorithm):
         self.ray_address = ray_address
         self.fast_path = fast_path
         self.generation = 0
-        self.archive = np.empty((0, 0))
-        # Observations seen since the elite's statistics were fixed.
-        self._new_statistics: Statistics = {}
         self._unfinished: Generation | None = None
         self._finish_init(_init_setup_model)
         self._resolved_behavior_fn()
+
+    @property
+    def archive(self) -> np.ndarray:
+        """Novelty search's past behaviours, one a row."""
+        return self._lineage.population.archive
+
+    @archive.setter
+    def archive(self, behaviors: np.ndarray) -> None:
+        self._lineage = replace(self._lineage, population=replace(self._lineage.population, archive=behaviors))
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -214,10 +224,8 @@ class DeepGA(ExtraAlgorithm):
             # SB3 fills these in after this method, and then ``load`` reads them.
             self._saved_parents, self._saved_archive = th.empty(0), th.empty(0, dtype=th.float64)
             return
-        self._population = Population((founder(self._draw_seed()),), is_founded=False)
-        self._decoder = Decoder(make_blueprint(self.policy)).holding(self._population.parents)
-        self._frozen = frozen_names(self.policy)
-        write_weights(self.policy, self._decoder.weights(self._population.elite))
+        self._lineage = Lineage.found(self.policy, self._draw_seed())
+        write_weights(self.policy, self._lineage.elite_weights())
 
     def _draw_seed(self) -> int:
         return int(self._rng.integers(2**63))
@@ -248,11 +256,12 @@ class DeepGA(ExtraAlgorithm):
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         callback.on_training_start(locals(), globals())
-        self._report_path(fast_path_obstacle(self.policy, self.fast_path))
         going_on = True
         while going_on:
-            if self._policy_was_edited():
-                self._adopt_policy()
+            check_trainable(self.policy)
+            self._report_path(fast_path_obstacle(self.policy, self.fast_path))
+            if not self._lineage.has_elite(self.policy):
+                self._lineage, self._unfinished = self._lineage.adopting(self.policy, self._draw_seed()), None
             rules = self._rules()
             with torch_thread_limit(), closing(self._make_evaluator(rules)) as evaluator:
                 going_on = self._evolve(evaluator, rules, callback, log_interval)
@@ -288,8 +297,9 @@ class DeepGA(ExtraAlgorithm):
 
     def _evolve(self, evaluator: Evaluator, rules: Rules, callback: BaseCallback, log_interval: int | None) -> bool:
         """Run generations. Return True if a callback has changed what ``evaluator`` was built on, else False."""
+        policy = self.policy
         while self.num_timesteps < self._total_timesteps:
-            if self._policy_was_edited() or self._rules() != rules:
+            if self.policy is not policy or not self._lineage.has_elite(policy) or self._rules() != rules:
                 return True
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             callback.on_rollout_start()
@@ -298,7 +308,7 @@ class DeepGA(ExtraAlgorithm):
             generation = self._unfinished
             if not self._evaluate(generation, evaluator, callback):
                 return False
-            if self._policy_was_edited():
+            if not self._lineage.has_elite(self.policy):
                 return True
             self._select(generation)
             callback.on_rollout_end()
@@ -306,22 +316,8 @@ class DeepGA(ExtraAlgorithm):
                 self.dump_logs()
         return False
 
-    def _policy_was_edited(self) -> bool:
-        elite = self._decoder.weights(self._population.elite)
-        return frozen_names(self.policy) != self._frozen or not np.array_equal(read_weights(self.policy), elite)
-
-    def _adopt_policy(self) -> None:
-        """Breed from the policy alone, after ``set_parameters``, an edit of its weights, or a change of frozen ones."""
-        weights, blueprint = read_weights(self.policy), make_blueprint(self.policy)
-        if not np.isfinite(weights).all():
-            raise ValueError("the policy has NaN or infinite weights, so there is nothing to breed from")
-        differs = weights != self._decoder.weights(self._population.elite)
-        differs[blueprint.frozen] = False
-        # No seed gives these weights. The genome only names them, and the decoder holds them as long as needed.
-        genome = founder(self._draw_seed())
-        self._population = Population((genome,), is_founded=self._population.is_founded or bool(differs.any()))
-        self._decoder = Decoder(blueprint, {genome: weights})
-        self._frozen, self._unfinished = frozen_names(self.policy), None
+    def _selection(self) -> Selection:
+        return Selection(*(getattr(self, each.name) for each in fields(Selection)))
 
     def _rules(self) -> Rules:
         return Rules(self.fast_path, self.max_episode_steps, self.novelty_weight > 0, self._resolved_behavior_fn())
@@ -329,10 +325,10 @@ class DeepGA(ExtraAlgorithm):
     def _make_evaluator(self, rules: Rules) -> Evaluator:
         assert self.env is not None
         if not self.n_workers:
-            return Player(self.env, self.policy, rules)
+            return LocalEvaluator(self.env, self.policy, rules)
         assert self.env_factory is not None
         normalization = frozen_settings(self._vec_normalize_env, statistics_of(self._vec_normalize_env))
-        setup = Setup(self.env_factory, self.policy, rules, self._decoder, normalization)
+        setup = Setup(self.env_factory, self.policy, rules, self._lineage.decoder, normalization)
         backend = make_backend(self.backend, self.ray_address, self.n_workers)
         return RemoteEvaluator(self.env, setup, backend, self.n_workers, self.worker_timeout)
 
@@ -343,11 +339,11 @@ class DeepGA(ExtraAlgorithm):
 
     def _breed(self, rules: Rules) -> Generation:
         std = self._scheduled("mutation_std")
-        children = self._population.ask(self.population_size, self.n_parents, std, self._rng)
-        new = {key: each for key, each in self._new_statistics.items() if key in self._counted_keys()}
+        children = self._lineage.population.ask(self._selection(), std, self._rng)
+        new = {key: each for key, each in self._lineage.new_statistics.items() if key in self._counted_keys()}
         statistics = merge([statistics_of(self._vec_normalize_env), new])
-        trial = Trial.draw(children, self.n_eval_episodes, self.common_env_seeds, self._rng)
-        return Generation(rules, std, statistics, trial)
+        stage = Stage.draw(children, self.n_eval_episodes, self.common_env_seeds, self._rng)
+        return Generation(rules, std, statistics, stage)
 
     def _evaluate(self, generation: Generation, evaluator: Evaluator, callback: BaseCallback) -> bool:
         """Play the children, then the candidates. Return whether all were played and learning may go on."""
@@ -355,16 +351,16 @@ class DeepGA(ExtraAlgorithm):
         if not self._play(children, generation, evaluator, callback):
             return False
         if generation.candidates is None and self.n_elite_episodes:
-            genomes = self._population.candidates(children.genomes, children.returns(), self.n_elite_candidates)
-            generation.candidates = Trial.draw(genomes, self.n_elite_episodes, self.common_env_seeds, self._rng)
+            genomes = self._lineage.population.candidates(self._selection(), children)
+            generation.candidates = Stage.draw(genomes, self.n_elite_episodes, self.common_env_seeds, self._rng)
         return generation.candidates is None or self._play(generation.candidates, generation, evaluator, callback)
 
-    def _play(self, trial: Trial, generation: Generation, evaluator: Evaluator, callback: BaseCallback) -> bool:
-        jobs, steps_left = trial.unplayed(), self._total_timesteps - self.num_timesteps
+    def _play(self, stage: Stage, generation: Generation, evaluator: Evaluator, callback: BaseCallback) -> bool:
+        jobs, steps_left = stage.unplayed(), self._total_timesteps - self.num_timesteps
         if jobs and steps_left > 0:
             normalization = frozen_settings(self._vec_normalize_env, generation.statistics)
             conditions = Conditions(normalization, self._counted_keys(), self.num_timesteps, steps_left)
-            for step in evaluator.play(jobs, self._decoder, conditions, trial.outcomes):
+            for step in evaluator.play(jobs, self._lineage.decoder, conditions, stage.outcomes):
                 self.num_timesteps += self.n_envs
                 if step["dones"].any():
                     self._update_info_buffer(step["infos"], step["dones"])
@@ -373,49 +369,23 @@ class DeepGA(ExtraAlgorithm):
                     return False
                 if self.num_timesteps >= self._total_timesteps:
                     break
-        return not trial.unplayed()
+        return not stage.unplayed()
 
     def _select(self, generation: Generation) -> None:
         """Choose the parents and the elite, and make them the model's."""
-        old, children, archive = self._population, generation.children, self.archive
-        scores = returns = children.returns()
-        record = {"mutation_std": generation.mutation_std, "mean_return": returns.mean(), "max_return": returns.max()}
-        self._unfinished = None
-        if generation.rules.wants_behavior:
-            behaviors = children.behaviors(archive)
-            novelties = novelty(behaviors, archive, self.n_neighbors)
-            scores = blend(returns, novelties, self.novelty_weight)
-            archive = extend_archive(archive, behaviors, self.archive_probability, self._rng)
-            record.update(mean_novelty=novelties.mean(), archive_size=len(archive))
-        ranking = best_first(children.genomes, scores)
-
-        if (trial := generation.candidates) is None:
-            population = old.tell_without_replay(ranking, children.genomes, returns, self.n_parents)
-        else:
-            new_returns = trial.returns()
-            if self.rerank_parents:
-                ranking = best_first(trial.genomes, new_returns)
-            population = old.tell(ranking, trial.genomes, new_returns, self.n_parents)
-            if old.elite_return is not None:
-                # These episodes had no part in choosing that elite, so this mean is free of the winner's luck.
-                record["elite_fresh_return"] = new_returns[0]
-        self._commit(population, archive, generation)
-        for name, value in {**record, "elite_return": population.elite_return}.items():
-            self.logger.record(f"train/{name}", value)
-
-    def _commit(self, population: Population, archive: np.ndarray, generation: Generation) -> None:
-        decoder, number = self._decoder.holding(population.parents), self.generation + 1
-        seen = [trial.statistics() for trial in (generation.children, generation.candidates) if trial is not None]
+        old, number, self._unfinished = self._lineage, self.generation + 1, None
+        how = replace(self._selection(), novelty_weight=self.novelty_weight * generation.rules.wants_behavior)
+        population, log = old.population.tell(how, generation.children, generation.candidates, self._rng)
+        seen = [stage.statistics() for stage in (generation.children, generation.candidates) if stage is not None]
         statistics = generation.statistics
-        if generation.candidates is None and population.elite_return == self._population.elite_return:
+        if generation.candidates is None and population.elite_return == old.population.elite_return:
             # The elite did not play under the new statistics, so the env keeps those that gave its score.
-            statistics, seen = {}, [self._new_statistics, *seen]
-        new_statistics = merge(seen)
+            statistics, seen = {}, [old.new_statistics, *seen]
+        lineage = old.succeeded_by(population, merge(seen))
 
         def apply() -> None:
-            self._population, self._decoder, self.archive, self.generation = population, decoder, archive, number
-            self._new_statistics = new_statistics
-            write_weights(self.policy, decoder.weights(population.elite))
+            self._lineage, self.generation = lineage, number
+            write_weights(self.policy, lineage.elite_weights())
             for key, running in statistics_of(self._vec_normalize_env).items():
                 vars(running).update(vars(statistics.get(key, running)))
 
@@ -424,6 +394,8 @@ class DeepGA(ExtraAlgorithm):
         except KeyboardInterrupt:
             apply()  # Half of it would leave weights that belong to neither generation.
             raise
+        for name, value in {**log, "mutation_std": generation.mutation_std}.items():
+            self.logger.record(f"train/{name}", value)
 
     def dump_logs(self) -> None:
         """Write the log."""
@@ -445,8 +417,7 @@ class DeepGA(ExtraAlgorithm):
         self._unfinished = None
 
     def _excluded_save_params(self) -> list[str]:
-        live = ["_population", "_decoder", "_frozen", "_new_statistics", "_unfinished", "archive", "env_factory"]
-        return [*super()._excluded_save_params(), *live]
+        return [*super()._excluded_save_params(), "_lineage", "_unfinished", "env_factory"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy"], ["_saved_parents", "_saved_archive"]
@@ -461,31 +432,23 @@ class DeepGA(ExtraAlgorithm):
         :param exclude: Attributes to leave out, beyond the usual ones.
         :param include: Attributes to save that are usually left out.
         """
-        population, plain = self._population, copy.copy(self)
-        vars(plain)["_saved_population"] = {
-            "parents": [genome.hex() for genome in population.parents],
-            "elite_return": population.elite_return,
-            "is_founded": population.is_founded,
-            "frozen": self._frozen,
-            "new_statistics": to_plain(self._new_statistics),
-        }
-        # The weights too, since a later NumPy may draw other numbers from the same seeds.
-        plain._saved_parents = th.from_numpy(np.stack([self._decoder.weights(each) for each in population.parents]))
-        plain._saved_archive = th.tensor(self.archive, dtype=th.float64)
+        plain = copy.copy(self)
+        vars(plain).update(self._lineage.to_attributes())
         super(DeepGA, plain).save(path, exclude, include)
 
     @classmethod
-    def load(cls: type[SelfDeepGA], path: PathOrFile, *args: Any, **kwargs: Any) -> SelfDeepGA:
+    def load(
+        cls: type[SelfDeepGA],
+        path: PathOrFile,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        *args: Any,
+        **kwargs: Any,
+    ) -> SelfDeepGA:
         """Load a model with its parents and archive, as ``ExtraAlgorithm.load`` does. Workers need ``env_factory``."""
-        model = super().load(path, *args, **kwargs)
-        saved = vars(model).pop("_saved_population")
-        parents = tuple(map(bytes.fromhex, saved["parents"]))
-        weights = vars(model).pop("_saved_parents").cpu().numpy()
-        for name, parameter in model.policy.named_parameters():
-            parameter.requires_grad_(name not in saved["frozen"])
-        model._frozen = saved["frozen"]
-        model._population = Population(parents, saved["elite_return"], saved["is_founded"])
-        model._decoder = Decoder(make_blueprint(model.policy), dict(zip(parents, weights, strict=True)))
-        model._new_statistics = from_plain(saved["new_statistics"])
-        model.archive = vars(model).pop("_saved_archive").cpu().numpy()
+        target = get_device(device)
+        # SB3 reads every saved tensor onto the device, but the archive is float64, which MPS lacks.
+        model = super().load(path, env, "cpu" if target.type == "mps" else target, *args, **kwargs)
+        model.device, model.policy = target, model.policy.to(target)
+        model._lineage = Lineage.take_from(vars(model), model.policy)
         return model

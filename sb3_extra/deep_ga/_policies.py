@@ -76,7 +76,7 @@ class MlpPolicy(OffsetPolicy):
             "features_extractor_kwargs": self.features_extractor_kwargs,
         }
 
-    def forward(self, obs: PyTorchObs) -> th.Tensor:
+    def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         """Return a batch of actions, counted from zero or within [-1, 1]."""
         outputs = self.action_net(self.extract_features(obs, self.features_extractor))
         space = self.action_space
@@ -114,3 +114,15 @@ POLICY_ALIASES: dict[str, type[BasePolicy]] = {
     "CnnPolicy": CnnPolicy,
     "MultiInputPolicy": MultiInputPolicy,
 }
+
+
+def check_trainable(policy: BasePolicy) -> None:
+    """Refuse a policy whose ``predict`` may act otherwise than the networks that the GA plays."""
+    if not isinstance(policy, MlpPolicy):
+        raise ValueError(f"DeepGA cannot train a {type(policy).__name__}: it must be one of sb3_extra.deep_ga's")
+    for name in ("predict", "obs_to_tensor", "unscale_action"):
+        if name in vars(policy) or getattr(type(policy), name) is not getattr(MlpPolicy, name):
+            raise ValueError(
+                f"DeepGA cannot train through {type(policy).__name__}.{name}, since it plays many networks in one "
+                "pass; override forward or _predict instead"
+            )

@@ -8,7 +8,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
 #: By the key of a Dict observation, or under ``WHOLE``. Empty where nothing is normalised.
-Statistics: TypeAlias = dict[str, RunningMeanStd]
+ObservationMoments: TypeAlias = dict[str, RunningMeanStd]
 
 WHOLE = ""
 
@@ -23,14 +23,14 @@ def _running(mean: Any, var: Any, count: float) -> RunningMeanStd:
     return running
 
 
-def statistics_of(normalizer: VecNormalize | None) -> Statistics:
+def statistics_of(normalizer: VecNormalize | None) -> ObservationMoments:
     """Return the normaliser's own objects, not copies."""
     return _by_key(normalizer.obs_rms) if normalizer is not None and normalizer.norm_obs else {}
 
 
-def merge(parts: Iterable[Statistics]) -> Statistics:
+def merge(parts: Iterable[ObservationMoments]) -> ObservationMoments:
     """Return the statistics of all the parts' observations together. Rounding depends on the order."""
-    total: Statistics = {}
+    total: ObservationMoments = {}
     for part in parts:
         for key, running in part.items():
             if key in total:
@@ -40,15 +40,15 @@ def merge(parts: Iterable[Statistics]) -> Statistics:
     return total
 
 
-def to_plain(statistics: Statistics) -> dict[str, list[Any]]:
+def to_plain(statistics: ObservationMoments) -> dict[str, list[Any]]:
     return {key: [each.mean.tolist(), each.var.tolist(), float(each.count)] for key, each in statistics.items()}
 
 
-def from_plain(plain: dict[str, list[Any]]) -> Statistics:
+def from_plain(plain: dict[str, list[Any]]) -> ObservationMoments:
     return {key: _running(*moments) for key, moments in plain.items()}
 
 
-def frozen_settings(normalizer: VecNormalize | None, statistics: Statistics) -> dict[str, Any]:
+def frozen_settings(normalizer: VecNormalize | None, statistics: ObservationMoments) -> dict[str, Any]:
     """Return attributes under which any ``VecNormalize`` acts as this one would with ``statistics``, on raw rewards."""
     if normalizer is None:
         return {}
@@ -81,7 +81,7 @@ class SlotMoments:
             offsets *= offsets
             squares += offsets
 
-    def take(self, slot: int, count: int, observations: Any) -> Statistics:
+    def take(self, slot: int, count: int, observations: Any) -> ObservationMoments:
         """Return the statistics of a slot's ``count`` observations, and start again from its row of the batch."""
         statistics = {}
         for key, (origins, sums, squares) in self._sums.items():

@@ -1,3 +1,4 @@
+import io
 import os
 import signal
 import time
@@ -10,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra import DeepGA
+from tests.helpers import Hook
 
 SMALL = {
     "population_size": 6,
@@ -77,6 +79,27 @@ def small_ga(env=None, policy="MlpPolicy", **overrides):
     return DeepGA(policy, drift_envs() if env is None else env, **{**SMALL, **overrides})
 
 
+def generations(count):
+    """Stops just after that many."""
+    return Hook(lambda hook: hook.model.generation < count)
+
+
+def play(model, seed):
+    """The return of the model's own ``predict`` in a new env."""
+    env, normalizer = DriftEnv(), model.get_vec_normalize_env()
+    observation, done = env.reset(seed=seed)[0], False
+    while not done:
+        seen = observation if normalizer is None else normalizer.normalize_obs(observation)
+        observation, _, done, _, _ = env.step(model.predict(seen)[0])
+    return env.episode["return"]
+
+
+def reloaded(model, env, **kwargs):
+    file = io.BytesIO()
+    model.save(file)
+    return DeepGA.load(file, env, "cpu", **kwargs)
+
+
 def queued_episodes(env):
     """The finished episodes that the GA asked for. Spare slots' episodes have no seed."""
     return [each for slot in env.unwrapped.envs for each in slot.unwrapped.episodes if each["seed"] is not None]
@@ -93,7 +116,7 @@ def state_of(model):
     statistics = model.get_vec_normalize_env().obs_rms
     return {
         "elite": model.policy.parameters_to_vector().tobytes(),
-        "parents": model._population.parents,
+        "parents": model._lineage.population.parents,
         "archive": model.archive.tolist(),
         "statistics": (statistics.mean.tolist(), statistics.var.tolist(), statistics.count),
         "counts": (model.generation, model.num_timesteps),

@@ -5,6 +5,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
+from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.observations import stack
 from sb3_extra.data.spaces import SpaceAdapter
 from sb3_extra.deep_ga import CnnPolicy, MlpPolicy, MultiInputPolicy
@@ -25,7 +26,7 @@ def check(actors, policy, n_slots=5):
     for slot, row in enumerate(rows):
         actors.load(slot, row)
     adapter = SpaceAdapter(policy.observation_space, policy.action_space)
-    actions = adapter.actions(actors.act(adapter.observations(stack(observations))), squashed=True)
+    actions = adapter.actions(actors.act(Inputs(adapter.observations(stack(observations)))), squashed=True)
     np.testing.assert_array_equal(read_weights(policy), before)
     assert len(np.unique(actions, axis=0)) > 1
     for row, observation, action in zip(rows, observations, actions, strict=True):
@@ -53,7 +54,7 @@ def test_images_and_dicts_run_in_one_torch_pass(policy_class, space):
     actors = make_actors(policy, 5, True)
     check(actors, policy)
     policy.register_forward_hook(lambda *_: passes.append(1))
-    actors.act(stack([space.sample()] * 5))
+    actors.act(Inputs(stack([space.sample()] * 5)))
     assert len(passes) == 1
 
 

@@ -1,6 +1,5 @@
 """The GA on its own env."""
 
-import io
 import tracemalloc
 
 import gymnasium as gym
@@ -15,34 +14,22 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecMonitor, VecNormalize
 
-from sb3_extra import DeepGA
 from sb3_extra.deep_ga import _algorithm, _genome
-from tests.deep_ga.helpers import DriftEnv, drift_envs, full_run, queued_episodes, small_ga, state_of
+from tests.deep_ga.helpers import (
+    DriftEnv,
+    drift_envs,
+    full_run,
+    generations,
+    play,
+    queued_episodes,
+    reloaded,
+    small_ga,
+    state_of,
+)
 from tests.helpers import History, Hook, toy_envs, weights
 
 # With episodes of five steps, a generation of the small GA is (6 + 3 * 2) * 5 steps.
 FIVE, GENERATION = {"lengths": (5, 6)}, 60
-
-
-def generations(count):
-    """Stops just after that many."""
-    return Hook(lambda hook: hook.model.generation < count)
-
-
-def play(model, seed):
-    """The return of the model's own ``predict`` in a new env."""
-    env, normalizer = DriftEnv(), model.get_vec_normalize_env()
-    observation, done = env.reset(seed=seed)[0], False
-    while not done:
-        seen = observation if normalizer is None else normalizer.normalize_obs(observation)
-        observation, _, done, _, _ = env.step(model.predict(seen)[0])
-    return env.episode["return"]
-
-
-def reloaded(model, env, **kwargs):
-    file = io.BytesIO()
-    model.save(file)
-    return DeepGA.load(file, env, "cpu", **kwargs)
 
 
 def test_learns_cartpole():
@@ -160,7 +147,7 @@ def test_the_parents_and_the_logs_follow_the_envs_own_returns(rerank):
         elite = candidates[np.argmax(again)]
         genomes, scores = (candidates, again) if rerank else (children, first)
         runner_up = next(genomes[index] for index in np.argsort(scores)[::-1] if genomes[index] != elite)
-        assert model._population.parents == (elite, runner_up)
+        assert model._lineage.population.parents == (elite, runner_up)
         expected = {"mean_return": np.mean(first), "max_return": max(first), "elite_return": again.max()}
         if model.generation > 1:
             expected["elite_fresh_return"] = again[0]
@@ -313,8 +300,8 @@ def test_a_saved_population_survives_a_change_of_numpys_streams(monkeypatch):
     model = small_ga().learn(300)
     monkeypatch.setattr(_genome, "_noise", lambda seed, size: np.zeros(size, np.float32))
     loaded = reloaded(model, drift_envs())
-    parents = {each.tobytes() for each in model._decoder.known.values()}
-    assert {each.tobytes() for each in loaded.learn(200)._decoder.known.values()} <= parents
+    parents = {each.tobytes() for each in model._lineage.decoder.known.values()}
+    assert {each.tobytes() for each in loaded.learn(200)._lineage.decoder.known.values()} <= parents
     assert loaded.generation > model.generation
 
 
@@ -337,7 +324,7 @@ def test_weights_that_the_user_sets_are_bred_from(when):
 
     edits = []
     model.learn(400, edit() if when == "before" else Hook(**{when: edit}))
-    assert 0 < np.abs(np.stack(list(model._decoder.known.values())) - 7).max() < 0.02
+    assert 0 < np.abs(np.stack(list(model._lineage.decoder.known.values())) - 7).max() < 0.02
     model.policy.load_from_vector(given * np.nan)
     with pytest.raises(ValueError, match="NaN or infinite weights"):
         model.learn(100)

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sb3_extra.deep_ga import CnnPolicy, MlpPolicy, _genome
+from sb3_extra.deep_ga._evaluator import Job
 from sb3_extra.deep_ga._genome import Blueprint, Decoder, founder, mutate
 from sb3_extra.deep_ga._parameters import make_blueprint, read_weights, write_weights
-from sb3_extra.deep_ga._player import Job
 from tests.deep_ga.helpers import small_ga
 from tests.helpers import VECTOR, SmallExtractor, weights
 
@@ -33,12 +33,12 @@ def test_weights_are_the_founders_plus_each_mutations_noise_with_or_without_a_ca
 
 def test_the_genomes_of_a_run_rebuild_its_weights_bit_for_bit():
     model = small_ga(mutation_std=lambda left: 0.3 * left).learn(1000)
-    assert len(model._population.elite) > len(mutate(mutate(founder(0), 0, 0), 0, 0))
+    assert len(model._lineage.population.elite) > len(mutate(mutate(founder(0), 0, 0), 0, 0))
     from_seeds = Decoder(make_blueprint(small_ga(seed=1).policy))
-    assert from_seeds.weights(model._population.elite).tobytes() == weights(model).tobytes()
-    for genome, cached in model._decoder.known.items():
+    assert from_seeds.weights(model._lineage.population.elite).tobytes() == weights(model).tobytes()
+    for genome, cached in model._lineage.decoder.known.items():
         assert from_seeds.weights(genome).tobytes() == cached.tobytes()
-    assert len(model._decoder.known) == model.n_parents
+    assert len(model._lineage.decoder.known) == model.n_parents
 
 
 def long_genome(generations):

@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_extra.deep_ga import _algorithm
-from sb3_extra.deep_ga._worker import Worker
+from sb3_extra.deep_ga._workers.worker import Worker
 from tests.deep_ga.helpers import DriftEnv, drift_envs, full_run, queued_episodes, small_ga, state_of
 from tests.helpers import Hook, ToyEnv, weights
 
@@ -61,7 +61,7 @@ def backend(monkeypatch):
 
 
 def worker_envs(backend):
-    return [handle.worker._player.env for handle in backend.handles]
+    return [handle.worker._evaluator.env for handle in backend.handles]
 
 
 @pytest.mark.parametrize("fast_path", [True, False])

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Ray supports cl
 
 from ray.cluster_utils import Cluster  # noqa: E402
 
-from sb3_extra.deep_ga._ray import NO_ACCELERATORS, RayBackend, on_loopback  # noqa: E402
+from sb3_extra.deep_ga._workers.ray import NO_ACCELERATORS, RayBackend, on_loopback  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,8 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
+from sb3_extra.deep_ga._evaluator import Conditions, Job, LocalEvaluator, Outcome, Rules
 from sb3_extra.deep_ga._genome import Decoder, Genome
-from sb3_extra.deep_ga._player import Conditions, Job, Outcome, Player, Rules
 from sb3_extra.deep_ga._policies import MlpPolicy
 
 EnvFactory = Callable[[], gym.Env | VecEnv]
@@ -117,7 +117,7 @@ def _build_env(setup: Setup) -> VecEnv:
 class Worker:
     """Answers one call at a time."""
 
-    _player: Player
+    _evaluator: LocalEvaluator
     _decoder: Decoder
 
     def call(self, method: str, *arguments: Any) -> Any:
@@ -132,24 +132,24 @@ class Worker:
         th.set_num_threads(1)
         setup = pickle.loads(pickled_setup)
         self._decoder = setup.decoder
-        self._player = Player(_build_env(setup), setup.policy, setup.rules)
-        return self._player.env.num_envs
+        self._evaluator = LocalEvaluator(_build_env(setup), setup.policy, setup.rules)
+        return self._evaluator.env.num_envs
 
     def play(self, task: Task) -> Report:
         self._decoder = self._decoder.holding(task.parents)
-        player, n_steps = self._player, 0
+        evaluator, n_steps = self._evaluator, 0
         outcomes: dict[int, Outcome] = {}
         episodes = []
-        for step in player.play(task.jobs, self._decoder, task.conditions, outcomes):
-            for ending in sorted(player.endings, key=lambda each: each.slot):
+        for step in evaluator.play(task.jobs, self._decoder, task.conditions, outcomes):
+            for ending in sorted(evaluator.endings, key=lambda each: each.slot):
                 outcome, info = outcomes[ending.job], step["infos"][ending.slot]
                 relayed = {key: info[key] for key in _RELAYED_KEYS if key in info}
                 relayed.setdefault("episode", {"r": round(outcome.total_reward, 6), "l": ending.length})
                 episodes.append(Played(n_steps + ending.slot, ending.job, outcome, relayed))
-            n_steps += player.env.num_envs
+            n_steps += evaluator.env.num_envs
             if n_steps >= task.conditions.steps_left:
                 break
         return Report(n_steps, episodes)
 
     def close(self) -> None:
-        self._player.env.close()
+        self._evaluator.env.close()

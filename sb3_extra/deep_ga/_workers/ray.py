@@ -12,7 +12,7 @@ try:
 except ImportError as error:
     raise ImportError("backend='ray' needs Ray: pip install 'sb3_extra[ray]'") from error
 
-from sb3_extra.deep_ga._worker import Worker
+from sb3_extra.deep_ga._workers.worker import Worker
 
 # Told that there is no TPU, Ray does not ask a cloud's metadata server about one.
 NO_ACCELERATORS: dict[str, Any] = {"num_gpus": 0, "resources": {"TPU": 0}}

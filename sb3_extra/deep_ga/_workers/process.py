@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 from loky import ProcessPoolExecutor
 
-from sb3_extra.deep_ga._worker import Worker
+from sb3_extra.deep_ga._workers.worker import Worker
 
 _ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),

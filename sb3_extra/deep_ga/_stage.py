@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sb3_extra.deep_ga._evaluator import Job, Outcome, Rules
 from sb3_extra.deep_ga._genome import Genome
-from sb3_extra.deep_ga._player import Job, Outcome, Rules
-from sb3_extra.vec_env._normalizers import Statistics, merge
+from sb3_extra.vec_env._normalizers import ObservationMoments, merge
 
 
 @dataclass
-class Trial:
+class Stage:
     """
     Some genomes' episodes.
 
@@ -25,7 +25,7 @@ class Trial:
     outcomes: dict[int, Outcome] = field(default_factory=dict)
 
     @classmethod
-    def draw(cls, genomes: Sequence[Genome], n_episodes: int, common: bool, rng: np.random.Generator) -> "Trial":
+    def draw(cls, genomes: Sequence[Genome], n_episodes: int, common: bool, rng: np.random.Generator) -> "Stage":
         """With ``common``, every genome meets the same env seeds."""
         seeds = rng.integers(2**31, size=(1 if common else len(genomes), n_episodes))
         return cls(genomes, np.broadcast_to(seeds, (len(genomes), n_episodes)))
@@ -54,7 +54,7 @@ class Trial:
             )
         return np.reshape(rows, (*self.env_seeds.shape, -1)).mean(axis=1)
 
-    def statistics(self) -> Statistics:
+    def statistics(self) -> ObservationMoments:
         return merge(each.statistics for each in self._in_order())
 
 
@@ -72,6 +72,6 @@ class Generation:
 
     rules: Rules
     mutation_std: float
-    statistics: Statistics
-    children: Trial
-    candidates: Trial | None = None
+    statistics: ObservationMoments
+    children: Stage
+    candidates: Stage | None = None

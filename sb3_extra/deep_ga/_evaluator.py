@@ -9,14 +9,14 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_extra.data.observations import stack
-from sb3_extra.data.spaces import SpaceAdapter
 from sb3_extra.deep_ga._actors import make_actors
 from sb3_extra.deep_ga._genome import Decoder, Genome
 from sb3_extra.deep_ga._policies import MlpPolicy
-from sb3_extra.vec_env._finite import InputGuard, check_finite
+from sb3_extra.vec_env._finite import check_finite
 from sb3_extra.vec_env._monitors import EpisodeLog
-from sb3_extra.vec_env._normalizers import SlotMoments, Statistics
+from sb3_extra.vec_env._normalizers import ObservationMoments, SlotMoments
 from sb3_extra.vec_env._slots import Ending, Slots
+from sb3_extra.vec_env._stepper import Stepper
 
 BehaviorFn = Callable[[Any, dict[str, Any]], Any]
 
@@ -34,7 +34,7 @@ class Outcome:
 
     total_reward: float
     behavior: np.ndarray | None
-    statistics: Statistics
+    statistics: ObservationMoments
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Evaluator(Protocol):
         """End whatever was started."""
 
 
-class Player:
+class LocalEvaluator:
     """An ``Evaluator`` in this process."""
 
     def __init__(self, env: VecEnv, policy: MlpPolicy, rules: Rules) -> None:
@@ -83,7 +83,7 @@ class Player:
         self.endings: list[Ending] = []
         self._rules = rules
         self._actors = make_actors(policy, env.num_envs, rules.fast_path)
-        self._adapter = SpaceAdapter(env.observation_space, env.action_space)
+        self._squashed = policy.squash_output
         self._normalizer = unwrap_vec_normalize(env)
         self._log = EpisodeLog(env)
 
@@ -92,12 +92,12 @@ class Player:
     ) -> Iterator[dict[str, Any]]:
         seeds = {key: job.env_seed for key, job in jobs.items()}
         slots = Slots(self.env, seeds, self._rules.max_episode_steps, conditions.normalization)
-        queue, adapter, guard = slots.queue, self._adapter, InputGuard(self._normalizer)
+        queue, stepper = slots.queue, Stepper(self.env, self._squashed, slots.step)
         timestep, n_slots = conditions.timestep, self.env.num_envs
         # One round does it all, unless the env cannot reset a single slot.
         while queue.waiting:
             observations = slots.reset()
-            guard.check(timestep, observations)
+            stepper.check_reset(observations, timestep)
             returns = np.zeros(n_slots)
             moments = SlotMoments(self._raw_observations(), conditions.counted)
             for slot in range(n_slots):
@@ -106,14 +106,13 @@ class Player:
             while queue.jobs:
                 if conditions.counted:
                     moments.add(self._raw_observations())
-                actions = adapter.actions(self._actors.act(adapter.observations(observations)), squashed=True)
-                observations, rewards, dones, infos = slots.step(actions)
                 timestep += n_slots
-                guard.check(timestep, observations, rewards)
-                returns += rewards
+                step = stepper.step(self._actors.act(stepper.inputs(observations)), timestep)
+                observations = step.new_obs
+                returns += step.rewards
                 self.endings = queue.endings
                 for ending in queue.endings:
-                    slot, info = ending.slot, infos[ending.slot]
+                    slot, info = ending.slot, step.infos[ending.slot]
                     check_finite("final observation", stack([ending.observation]), timestep, slot)
                     statistics = moments.take(slot, ending.length, self._raw_observations())
                     outcomes[ending.job] = Outcome(returns[slot].item(), self._behavior(ending, info), statistics)
@@ -122,7 +121,7 @@ class Player:
                     returns[slot] = 0
                     if slot in queue.jobs:
                         self._actors.load(slot, decoder.weights(jobs[queue.jobs[slot]].genome))
-                yield {"actions": actions, "new_obs": observations, "rewards": rewards, "dones": dones, "infos": infos}
+                yield {**step._asdict(), "actions": step.clipped_actions}
 
     def close(self) -> None:
         """The env belongs to the caller, and stays open."""

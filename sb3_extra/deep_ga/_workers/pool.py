@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sb3_extra.deep_ga._worker import Failure, Report, Task
+from sb3_extra.deep_ga._workers.worker import Failure, Report, Task
 
 MAX_ATTEMPTS = 3
 # Importing torch on a busy machine can take far longer than a short episode's timeout.

@@ -9,18 +9,19 @@ import cloudpickle
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_extra.deep_ga._evaluator import Conditions, Job, Outcome
 from sb3_extra.deep_ga._genome import Decoder
-from sb3_extra.deep_ga._player import Conditions, Job, Outcome
-from sb3_extra.deep_ga._pool import Backend, Pool
-from sb3_extra.deep_ga._process import ProcessBackend
-from sb3_extra.deep_ga._worker import Setup, Task
+from sb3_extra.deep_ga._workers.pool import Backend, Pool
+from sb3_extra.deep_ga._workers.process import ProcessBackend
+from sb3_extra.deep_ga._workers.worker import Setup, Task
 from sb3_extra.vec_env._monitors import EpisodeLog
+from sb3_extra.vec_env._stepper import Step
 
 
 def make_backend(name: str, ray_address: str | None, n_workers: int) -> Backend:
     if name == "process":
         return ProcessBackend()
-    from sb3_extra.deep_ga._ray import RayBackend  # Ray is optional, and slow to import.
+    from sb3_extra.deep_ga._workers.ray import RayBackend  # Ray is optional, and slow to import.
 
     return RayBackend(ray_address, n_workers)
 
@@ -45,7 +46,7 @@ class _Ticker:
             while self._ends:
                 slot, info = self._ends.popitem()
                 dones[slot], infos[slot] = True, info
-            yield {"actions": None, "new_obs": None, "rewards": None, "dones": dones, "infos": infos}
+            yield {**dict.fromkeys(Step._fields), "dones": dones, "infos": infos}
 
 
 class RemoteEvaluator:

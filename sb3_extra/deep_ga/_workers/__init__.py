@@ -1,0 +1,1 @@
+"""Playing episodes in other processes, on this machine or on a Ray cluster."""
