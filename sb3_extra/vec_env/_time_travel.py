@@ -10,6 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from sb3_extra.vec_env._batched import BatchedVecEnv
 from sb3_extra.vec_env._snapshots import Restore, has_own_snapshots, save_attributes, save_wrapper, simulator_saver
 
 _KEEPER = "_sb3_extra_keeper"
@@ -103,6 +104,8 @@ class TimeTraveller:
         while isinstance(env, VecEnvWrapper):
             wrappers.append(env)
             env = env.venv
+        if any(isinstance(wrapper, BatchedVecEnv) for wrapper in wrappers):
+            raise ValueError("VineTRPO cannot restore the envs in a BatchedVecEnv. Use make_vec_env, or TRPO")
         self._inner, self._keeper = env, _Keeper(wrappers)
         self._normalizers = [wrapper for wrapper in wrappers if isinstance(wrapper, VecNormalize)]
         reached = map(_give_keeper, env.envs) if isinstance(env, DummyVecEnv) else env.env_is_wrapped(_Visitor)

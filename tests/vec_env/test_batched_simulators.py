@@ -1,0 +1,106 @@
+"""BatchedVecEnv on EnvPool and ALE, against each library's own stepping of one env at a time."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.vector import AutoresetMode
+
+from sb3_extra.vec_env import BatchedVecEnv
+
+
+@pytest.fixture
+def envpool():
+    return pytest.importorskip("envpool", reason="EnvPool needs Python 3.11")
+
+
+def first(observations, index=0):
+    if isinstance(observations, dict):
+        return {key: part[index] for key, part in observations.items()}
+    return observations[index]
+
+
+def play_beside(env, singles, starts, n_steps):
+    """Each single is a vector env of one, and resets on the step after an end. Returns (env, our info, its own)."""
+    observations = env.reset()
+    np.testing.assert_equal([first(observations, index) for index in range(2)], list(map(first, starts)))
+    env.action_space.seed(0)
+    steps = []
+    for _ in range(n_steps):
+        actions = np.array([env.action_space.sample() for _ in singles])
+        observations, rewards, dones, infos = env.step(actions)
+        for index, single in enumerate(singles):
+            shown, reward, terminated, truncated, info = single.step(actions[[index]])
+            assert (rewards[index], dones[index]) == (reward[0], terminated[0] or truncated[0])
+            assert infos[index]["TimeLimit.truncated"] == (truncated[0] and not terminated[0])
+            steps.append((index, infos[index], info))
+            if dones[index]:
+                np.testing.assert_equal(infos[index]["terminal_observation"], first(shown))
+                shown = single.step(actions[[index]])[0]
+            np.testing.assert_equal(first(observations, index), first(shown))
+    return steps
+
+
+def ends_of(steps):
+    return [(info, own) for _, info, own in steps if "terminal_observation" in info]
+
+
+def play_pool(envpool, name, n_steps, **settings):
+    env = BatchedVecEnv(envpool.make_gymnasium(name, num_envs=2, **settings))
+    env.seed(5)
+    singles = [envpool.make_gymnasium(name, num_envs=1, seed=seed, **settings) for seed in (5, 6)]
+    return play_beside(env, singles, [single.reset()[0] for single in singles], n_steps)
+
+
+def test_envpool_marks_both_kinds_of_end(envpool):
+    ends = ends_of(play_pool(envpool, "CartPole-v1", 200, max_episode_steps=18))
+    assert {info["TimeLimit.truncated"] for info, _ in ends} == {True, False}
+    assert all(info["episode"]["r"] == info["episode"]["l"] == own["elapsed_step"][0] for info, own in ends)
+
+
+@pytest.mark.parametrize("name", ["Pendulum-v1", "MiniGrid-Empty-5x5-v0"])
+def test_envpool_with_box_actions_and_dict_observations(envpool, name):
+    assert len(ends_of(play_pool(envpool, name, 20, max_episode_steps=6))) == 6
+
+
+def test_envpools_atari_is_scored_by_whole_games_and_unclipped_rewards(envpool):
+    steps = play_pool(envpool, "SpaceInvaders-v5", 400, episodic_life=True, reward_clip=True)
+    scores, games = [[], []], []
+    for index, info, own in steps:
+        scores[index].append(own["reward"][0])
+        assert ("episode" in info) == own["terminated"][0]
+        if "episode" in info:
+            games.append(scores[index])
+            assert (info["episode"]["r"], info["episode"]["l"]) == (sum(games[-1]), len(games[-1]))
+            scores[index] = []
+    assert max(map(max, games)) > 1 and len(ends_of(steps)) >= 3 * len(games)  # three lives each
+
+
+def test_any_of_sb3s_seeds_repeats_a_pool(envpool):
+    env = BatchedVecEnv(envpool.make_gymnasium("CartPole-v1", num_envs=2, render_mode="rgb_array"))
+    starts = [(env.seed(seed), env.reset())[1] for seed in (2**32 - 1, 1, 2**32 - 1)]
+    assert (starts[0] == starts[2]).all() and (starts[0] != starts[1]).all()
+    assert len(env.get_images()) == 2 and not env.has_attr("action_masks")
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_ale(mode):
+    settings = {"game": "breakout", "episodic_life": True, "max_num_frames_per_episode": 110, "num_threads": 1}
+    env = BatchedVecEnv(AtariVectorEnv(num_envs=2, autoreset_mode=mode, **settings))
+    singles = [AtariVectorEnv(num_envs=1, **settings) for _ in range(2)]
+    env.seed(2**32 - 1)
+    env.reset()
+    env.seed(5)
+    starts = [single.reset(seed=5 + index)[0] for index, single in enumerate(singles)]
+    ends = ends_of(play_beside(env, singles, starts, 200))
+    assert {info["TimeLimit.truncated"] for info, _ in ends} == {True, False}
+
+
+def test_asynchronous_and_wrapped_pools_are_refused(envpool):
+    for pool, message in [
+        (AtariVectorEnv("pong", 2, batch_size=1), "AtariVectorEnv with a batch_size"),
+        (envpool.make_gymnasium("CartPole-v1", num_envs=2, batch_size=1), "EnvPool with a batch_size"),
+        (gym.wrappers.vector.ClipReward(envpool.make_gymnasium("CartPole-v1"), 0, 1), "EnvPool under ClipReward"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            BatchedVecEnv(pool)
