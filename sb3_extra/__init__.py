@@ -1,7 +1,13 @@
 """ACER, PPO-Penalty, the TRPO family and a deep genetic algorithm for Stable-Baselines3."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sb3_extra.acer import ACER
+    from sb3_extra.deep_ga import DeepGA
+    from sb3_extra.ppo_penalty import PPOPenalty
+    from sb3_extra.trpo import ACKTR, NPG, TRPO, VineTRPO
 
 __version__ = "0.1.0"
 

@@ -13,17 +13,22 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.acer import _replay_file
-from sb3_extra.acer._networks import AcerNetworks, FastAcerNetworks, TorchAcerNetworks
-from sb3_extra.acer._normalization import RawRecorder, clear_padding
 from sb3_extra.acer._policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_extra.acer._replay import SequenceReplayBuffer
 from sb3_extra.acer._transitions import Transitions, segments_of
 from sb3_extra.acer._updates import DiscreteUpdate, DuelingUpdate, Update, mean_statistics
 from sb3_extra.common.arguments import FLAG, FRACTION, NON_NEGATIVE, POSITIVE, Rule, integer, real
+from sb3_extra.common.extra_loss import WithExtraLoss
 from sb3_extra.common.files import PathOrFile
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
-from sb3_extra.common.rollout import Rollout
+from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.rollout import Rollout
+from sb3_extra.networks.customisation import KNOWN, RESULTS, overridden
 from sb3_extra.networks.distributions import Categorical, row_sums
+from sb3_extra.networks.seam import Networks
+from sb3_extra.networks.stock import SteppedNetworks
+from sb3_extra.vec_env._raw_experience import RawRecorder, clear_padding
+from sb3_extra.vec_env._stepper import StepFunction
 
 SelfACER = TypeVar("SelfACER", bound="ACER")
 
@@ -31,7 +36,7 @@ SelfACER = TypeVar("SelfACER", bound="ACER")
 _FEWEST_DEFAULT_SEGMENTS = 8
 
 
-class ACER(ExtraOnPolicyAlgorithm):
+class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     """
     Actor-critic with experience replay (Wang et al. 2017, arXiv 1611.01224).
 
@@ -86,15 +91,15 @@ class ACER(ExtraOnPolicyAlgorithm):
         "learn_std": FLAG,
         "use_sde": Rule("False, as importance weights assume fresh noise at each step", lambda value: not value, bool),
     }
-    _fast_networks_class = FastAcerNetworks
-    _torch_networks_class = TorchAcerNetworks
+    _stock_modules = (*KNOWN, MlpPolicy.__module__)
+    _custom_networks = SteppedNetworks
 
     policy: MlpPolicy
     #: The running average of ``policy`` that the trust region is centred on.
     average_policy: MlpPolicy
     replay_buffer: SequenceReplayBuffer
 
-    _average: AcerNetworks | None = None
+    _average: Networks | None = None
     _recorder: RawRecorder | None = None
     #: The last rollout, until an update has used it.
     _fresh: Transitions | None = None
@@ -187,15 +192,19 @@ class ACER(ExtraOnPolicyAlgorithm):
     def _restart_average(self) -> None:
         self.average_policy.load_state_dict(self.policy.state_dict())
 
-    def _collect(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer) -> Rollout | None:
-        self._fresh = None
-        if (recorder := self._current_recorder()) is None:
-            return super()._collect(env, callback, rollout_buffer)
-        recorder.start(self._last_obs)
-        try:
-            return super()._collect(env, callback, rollout_buffer)
-        finally:
-            recorder.detach()
+    def _collect(
+        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, step_env: StepFunction | None = None
+    ) -> Rollout | None:
+        self._fresh, policy = None, self._bound_networks().policy
+        if method := overridden(policy, RESULTS, self._stock_modules):
+            raise ValueError(
+                f"{method} cannot be honoured: ACER needs the whole distribution and Q, which it takes from the "
+                "policy's layers. Override extract_features or _get_action_dist_from_latent, or use PPO or TRPO"
+            )
+        if (recorder := self._current_recorder()) is not None:
+            recorder.start(self._last_obs)
+            step_env = recorder.step
+        return super()._collect(env, callback, buffer, step_env)
 
     def _current_recorder(self) -> RawRecorder | None:
         if self.env is None or self._vec_normalize_env is None or self.replay_ratio == 0:
@@ -204,49 +213,38 @@ class ACER(ExtraOnPolicyAlgorithm):
             self._recorder = RawRecorder(self.env, self._vec_normalize_env)
         return self._recorder
 
-    def _before_step(self, step: int) -> None:
-        if self._recorder is not None:
-            self._recorder.attach()
-
-    def _after_step(self, step: int, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
-        if self._recorder is not None:
-            self._recorder.record(step, dones)
-
     def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
         self._fresh = segments_of(rollout)
         if self._recorder is not None:
-            self.replay_buffer.add(self._recorder.finish(rollout))
+            self.replay_buffer.add(segments_of(self._recorder.finish(rollout)))
         elif self.replay_ratio > 0 and self._vec_normalize_env is None:
             self.replay_buffer.add(self._fresh)
         return super()._finish_rollout(rollout, buffer, callback)
 
-    def _state_values(self, observations: Any) -> np.ndarray:
+    @th.no_grad()
+    def _state_values(self, inputs: Inputs) -> np.ndarray:
+        if not isinstance(self.action_space, spaces.Discrete):
+            return super()._state_values(inputs)
         networks = self._bound_networks()
-        if not (isinstance(networks, FastAcerNetworks) and isinstance(self.action_space, spaces.Discrete)):
-            return super()._state_values(observations)
-        return row_sums(Categorical(networks.actor(observations)).probs * networks.critic(observations))
+        runs = (networks.run(inputs.take(rows)) for rows in inputs.chunks(networks.actor.chunk_size))
+        return np.concatenate([row_sums(Categorical(run.actor).probs * run.critic) for run in runs])
 
-    @np.errstate(all="ignore")  # an overflow shows as a non-finite gradient, which is skipped and logged
     def train(self) -> None:
         """Update on the last rollout, then Poisson(``replay_ratio``) times on replayed segments."""
-        self._update_learning_rate(self.policy.optimizer)
-        update = self._current_update()
-        fresh, self._fresh = self._fresh, None
-
-        self._set_training_mode(True)
-        on_policy = [] if fresh is None else [update(fresh)]
-        replayed = [update(self._replayed_segments()) for _ in range(self._n_replays())]
-        self._set_training_mode(False)
-
+        with self._updating() as networks:
+            update = self._current_update(networks)
+            fresh, self._fresh = self._fresh, None
+            self._set_training_mode(True)
+            on_policy = [] if fresh is None else [update(fresh)]
+            replayed = [update(self._replayed_segments()) for _ in range(self._n_replays())]
         self._n_updates += len(on_policy) + len(replayed)
         self._record(None, replay_buffer_size=len(self.replay_buffer), **mean_statistics(on_policy, replayed))
 
-    def _current_update(self) -> Update:
-        networks: Any = self._current_networks()
+    def _current_update(self, networks: Networks) -> Update:
         if self._n_updates == 0:
             self._restart_average()  # the user may have put pretrained weights into the policy
         if self._average is None or type(self._average) is not type(networks) or not self._average.is_bound():
-            self._average = type(networks)(self.average_policy)
+            self._average = type(networks)(self.average_policy)  # type: ignore[call-arg]
         shared: dict[str, Any] = {
             "networks": networks,
             "average": self._average,
@@ -257,18 +255,22 @@ class ACER(ExtraOnPolicyAlgorithm):
             "q_coef": self.q_coef,
             "ent_coef": self._scheduled("ent_coef"),
             "max_grad_norm": self.max_grad_norm,
+            "extra_loss": lambda batch, returns: self._extra_term(
+                batch.inputs, rewards=batch.rewards, dones=batch.terminated, returns=returns
+            ),
         }
         if isinstance(self.action_space, spaces.Discrete):
             return DiscreteUpdate(**shared)
-        has_std = isinstance(self.action_space, spaces.Box)
+        is_fixed = isinstance(self.action_space, spaces.Box) and not (
+            self.learn_std and self.policy.log_std.requires_grad
+        )
         return DuelingUpdate(
             **shared,
-            family=self._family,
             action_space=self.action_space,
             rng=self._rng,
             n_sdn_samples=self.n_sdn_samples,
             use_q_opc=self.use_q_opc,
-            fixed_std=has_std and not (self.learn_std and self.policy.log_std.requires_grad),
+            fixed_log_std=self.policy.log_std.data if is_fixed else None,
         )
 
     def _n_replays(self) -> int:
@@ -278,11 +280,13 @@ class ACER(ExtraOnPolicyAlgorithm):
     def _replayed_segments(self) -> Transitions:
         n_segments = self.n_replay_segments or max(self.n_envs, _FEWEST_DEFAULT_SEGMENTS)
         batch = self.replay_buffer.sample(n_segments, self.n_steps, self._rng)
+        states, size = batch.states(), len(batch.rewards)
         if (recorder := self._current_recorder()) is not None:
-            batch = recorder.normalized(batch)
-        clear_padding(batch.observations)
-        clear_padding(batch.finals)
-        return batch
+            observations, rewards = recorder.normalized(states.observations, batch.rewards)
+            states, batch = states._replace(observations=observations), batch._replace(rewards=rewards)
+        clear_padding(states.observations)
+        inputs = states.take(slice(size))._replace(actions=batch.inputs.actions)
+        return batch._replace(inputs=inputs, finals=states.take(slice(size, None)))
 
     def learn(
         self: SelfACER,

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.distributions import DiagGaussianDistribution, Distribution
+from stable_baselines3.common.distributions import DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticCnnPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.torch_layers import create_mlp
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_extra.common import policies
+from sb3_extra.data.observations import count
 
 #: The paper's σ, for actions in [−1, 1].
 _RELATIVE_STD = 0.3
@@ -83,16 +84,6 @@ class MlpPolicy(policies.MlpPolicy):
             self.init_weights(head, gain=0.01)
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
-    def _heads(self, obs: PyTorchObs) -> tuple[Distribution, th.Tensor, th.Tensor]:
-        """Return the distribution, the outputs of ``value_net``, and the critic's features."""
-        features = self.extract_features(obs)
-        if isinstance(features, tuple):
-            latent_pi = self.mlp_extractor.forward_actor(features[0])
-            latent_vf, features = self.mlp_extractor.forward_critic(features[1]), features[1]
-        else:
-            latent_pi, latent_vf = self.mlp_extractor(features)
-        return self._get_action_dist_from_latent(latent_pi), self.value_net(latent_vf), features
-
     def _as_values(self, critic_outputs: th.Tensor) -> th.Tensor:
         """Return V, just after a pass that has set ``action_dist`` for the same observations."""
         if not isinstance(self.action_space, spaces.Discrete):
@@ -113,7 +104,7 @@ class MlpPolicy(policies.MlpPolicy):
         """Return V."""
         if not isinstance(self.action_space, spaces.Discrete):
             return super().predict_values(obs)
-        return self._as_values(self._heads(obs)[1])
+        return self.evaluate_actions(obs, th.zeros(count(obs), dtype=th.long, device=self.device))[0]  # type: ignore[arg-type]
 
 
 class CnnPolicy(MlpPolicy, ActorCriticCnnPolicy):

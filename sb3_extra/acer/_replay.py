@@ -7,21 +7,15 @@ import numpy as np
 import psutil
 
 from sb3_extra.acer._transitions import Transitions
-from sb3_extra.data.observations import Observations, count, map_observations, stack, take
-
-_POINTER_BYTES = np.dtype(object).itemsize
-
-
-def _bytes_per_row(field: Observations) -> int:
-    arrays = field.values() if isinstance(field, dict) else [field]
-    return sum(array.itemsize * int(np.prod(array.shape[1:])) for array in arrays)
+from sb3_extra.data.inputs import join, map_arrays
+from sb3_extra.data.ring import Ring, bytes_per_row
 
 
 class SequenceReplayBuffer:
     """
     A ring of transitions, in which whole segments follow one another.
 
-    Each segment carries the observation that follows it, so the ring knows neither the number of envs nor the segments'
+    Each segment carries the state that follows it, so the ring knows neither the number of envs nor the segments'
     length, and both may change. Nothing is allocated until the first ``add``.
 
     :param buffer_size: The most transitions that it holds.
@@ -29,33 +23,28 @@ class SequenceReplayBuffer:
 
     def __init__(self, buffer_size: int) -> None:
         self.buffer_size = buffer_size
-        self._size = 0
-        #: The row that is written next.
-        self._position = 0
-        #: Its ``finals`` is an object array with an observation at each row that is cut, and None elsewhere.
+        #: Transitions whose ``finals`` is a number for each row: that of the next state in ``_finals``.
         self._rows: Any = None
+        self._finals: Any = None
 
     def __len__(self) -> int:
-        return self._size
+        return 0 if self._rows is None else len(self._rows)
 
     def size(self) -> int:
         """The number of transitions held, over all envs."""
-        return self._size
+        return len(self)
 
     @property
     def nbytes(self) -> int:
         """The bytes of the transitions held, final observations included."""
         if self._rows is None:
             return 0
-        return self._bytes(self._rows, self._size, int(np.count_nonzero(self._rows.cut)))
+        finals = min(self._finals.end, self._finals.capacity)
+        return len(self) * bytes_per_row(self._rows.arrays) + finals * bytes_per_row(self._finals.arrays)
 
-    @staticmethod
-    def _bytes(like: Transitions, n_rows: int, n_finals: int) -> int:
-        row = sum(map(_bytes_per_row, like[:-1])) + _POINTER_BYTES
-        return n_rows * row + n_finals * _bytes_per_row(like.observations)
-
-    def _allocate(self, like: Transitions) -> None:
-        needed = self._bytes(like, self.buffer_size, int(self.buffer_size * like.cut.mean()))
+    def _allocate(self, rows: Transitions, finals: Any) -> None:
+        n_finals = int(self.buffer_size * rows.cut.mean())
+        needed = self.buffer_size * bytes_per_row(rows) + n_finals * bytes_per_row(finals)
         available = psutil.virtual_memory().available
         # The system hands out pages only as they are written, so without this a run would be killed hours later.
         if needed > available:
@@ -64,60 +53,47 @@ class SequenceReplayBuffer:
                 f"and {available / 1e9:,.2f} GB of memory is available, so it must be at most "
                 f"{self.buffer_size * available // needed}"
             )
-
-        def allocate(array: np.ndarray) -> np.ndarray:
-            return np.zeros((self.buffer_size, *array.shape[1:]), dtype=array.dtype)
-
-        fields: list[Any] = [map_observations(allocate, field) for field in like[:-1]]
-        self._rows = Transitions._make([*fields, np.full(self.buffer_size, None)])
+        self._finals = Ring(finals, n_finals + 1)
+        self._rows = Ring(rows, self.buffer_size)
 
     def add(self, new: Transitions) -> None:
         """Store transitions in place of the oldest."""
+        first = 0 if self._rows is None else self._finals.end
+        numbers: Any = first + np.cumsum(new.cut) - new.cut
+        rows, size = new._replace(finals=numbers), min(len(new.cut), self.buffer_size)
         if self._rows is None:
-            self._allocate(new)
-        size = len(new.rewards)
-        finals = np.full(size, None)
-        for index, row in enumerate(np.flatnonzero(new.cut).tolist()):
-            # A copy, or one final observation would keep its whole batch alive.
-            finals[row] = map_observations(lambda array, index=index: np.array(array[index]), new.finals)
-        kept = min(size, self.buffer_size)
-        rows = (self._position + np.arange(kept)) % self.buffer_size
-
-        def write(store: np.ndarray, array: np.ndarray) -> np.ndarray:
-            store[rows] = array[-kept:]
-            return store
-
-        for store, field in zip(self._rows, new._replace(finals=finals), strict=True):
-            map_observations(write, store, field)
-        self._position = (self._position + kept) % self.buffer_size
-        self._size = min(self._size + kept, self.buffer_size)
+            self._allocate(rows, new.finals)
+        self._rows.drop_for(size)
+        self._finals.start = self._rows.arrays.finals.item(self._rows.start % self.buffer_size) if len(self) else first
+        if (needed := len(self._finals) + new.finals.size) > self._finals.capacity:
+            self._finals = self._finals.resized(needed + needed // 4)
+        self._finals.append(new.finals, new.finals.size)
+        self._rows.append(map_arrays(lambda array: array[-size:], rows), size)
 
     def sample(self, n_segments: int, n_steps: int, rng: np.random.Generator) -> Transitions:
         """Draw segments of ``n_steps`` consecutive rows, uniformly and with replacement."""
-        length = min(n_steps, self._size)
-        # Counted back from the write position, so that none crosses it and each is a segment as it was collected.
-        numbers = rng.integers(1, -(-self._size // length) + 1, size=n_segments)
-        starts = self._position - np.minimum(numbers * length, self._size)
-        return self._read((starts[:, None] + np.arange(length)).ravel(), length)
+        length = min(n_steps, len(self))
+        # Counted back from the newest row, so that each is a segment as it was collected.
+        numbers = rng.integers(1, -(-len(self) // length) + 1, size=n_segments)
+        rows = (self._rows.end - np.minimum(numbers * length, len(self))[:, None] + np.arange(length)).ravel()
+        read = self._read(rows)
+        # Only if ``n_steps`` has changed, or does not divide the size, does a segment end inside a stored one.
+        ends = np.arange(length - 1, len(rows), length)
+        if not len(inside := ends[read.continues[ends]]):
+            return read
+        following = self._rows.read(rows[inside] + 1).inputs._replace(actions=None)
+        order = np.argsort(np.concatenate((np.flatnonzero(read.cut), inside)))
+        read.cut[inside] = True
+        return read._replace(finals=join([read.finals, following]).take(order))
 
     def chunks(self, max_bytes: int) -> Iterator[Transitions]:
         """Yield all that is held, oldest first, in pieces that ``add`` puts together again."""
-        if self._rows is not None:
-            rows = np.arange(self._position - self._size, self._position)
+        if len(self):
             # The first piece is the largest, and stands for the rest when memory is reckoned.
-            step = max(1, max_bytes * self._size // self.nbytes)
-            for start in range(0, self._size, step):
-                yield self._read(rows[start : start + step])
+            step = max(1, max_bytes * len(self) // self.nbytes)
+            for start in range(self._rows.start, self._rows.end, step):
+                yield self._read(np.arange(start, min(start + step, self._rows.end)))
 
-    def _read(self, rows: np.ndarray, segment_length: int | None = None) -> Transitions:
-        rows = rows % self.buffer_size
-        read = Transitions._make(take(field, rows) for field in self._rows)
-        finals: Any = read.finals
-        if segment_length is not None:
-            ends = np.arange(segment_length - 1, len(rows), segment_length)
-            # Only if ``n_steps`` has changed, or does not divide the size, does a segment end inside a stored one.
-            for end in ends[read.continues[ends]].tolist():
-                read.cut[end] = True
-                finals[end] = take(self._rows.observations, np.array((rows[end] + 1) % self.buffer_size))
-        finals = finals[read.cut]
-        return read._replace(finals=stack(list(finals)) if count(finals) else take(read.observations, slice(0)))
+    def _read(self, rows: np.ndarray) -> Transitions:
+        read = self._rows.read(rows)
+        return read._replace(finals=self._finals.read(read.finals[read.cut]))

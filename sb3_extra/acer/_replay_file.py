@@ -7,6 +7,7 @@ saving and loading from holding the buffer twice.
 
 import json
 import zipfile
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from gymnasium import spaces
 from sb3_extra.acer._replay import SequenceReplayBuffer
 from sb3_extra.acer._transitions import Transitions
 from sb3_extra.common.files import PathOrFile, damage_named, reader, safe_writer, whole_archive
+from sb3_extra.data.inputs import Inputs, map_arrays
 
 FORMAT = "sb3_extra ACER replay buffer"
 FORMAT_VERSION = 1
@@ -23,7 +25,6 @@ FORMAT_VERSION = 1
 _SUFFIX = "pkl"
 _KIND = "a replay buffer saved by ACER"
 _CHUNK_BYTES = 2**25
-_OBSERVATION_FIELDS = ("observations", "finals")
 
 
 def _describe(space: spaces.Space) -> Any:
@@ -39,11 +40,16 @@ def _describe(space: spaces.Space) -> Any:
     return f"MultiBinary({space.shape})"
 
 
-def _members(chunk: int, field: str, observations: Any) -> dict[str, str] | str:
-    """The name of a field's array, or their names by key."""
-    if field in _OBSERVATION_FIELDS and isinstance(observations, dict):
-        return {key: f"{chunk}/{field}/{index}.npy" for index, key in enumerate(sorted(observations))}
-    return f"{chunk}/{field}.npy"
+def _members(chunk: int, observations: Any) -> Any:
+    """Transitions with each array's name in its place. ``observations`` is the description of their space."""
+
+    def by_key(field: str) -> Any:
+        if isinstance(observations, dict):
+            return {key: f"{field}/{index}" for index, key in enumerate(sorted(observations))}
+        return field
+
+    fields = [Inputs(by_key("observations"), "actions"), *Transitions._fields[1:-1], Inputs(by_key("finals"))]
+    return map_arrays(f"{chunk}/{{}}.npy".format, Transitions._make(fields))
 
 
 def save(
@@ -59,24 +65,17 @@ def save(
     with safe_writer(path, _SUFFIX) as file, zipfile.ZipFile(file, "w") as archive:
         n_chunks = 0
         for chunk in buffer.chunks(_CHUNK_BYTES):
-            for field, value in chunk._asdict().items():
-                _write(archive, _members(n_chunks, field, header["observation_space"]), value)
+            map_arrays(partial(_write, archive), _members(n_chunks, header["observation_space"]), chunk)
             n_chunks += 1
         archive.writestr("header.json", json.dumps({**header, "n_chunks": n_chunks}))
 
 
-def _write(archive: zipfile.ZipFile, name: dict[str, str] | str, value: Any) -> None:
-    if isinstance(name, dict):
-        for key in name:
-            _write(archive, name[key], value[key])
-        return
+def _write(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
     with archive.open(name, "w", force_zip64=True) as member:
-        np.lib.format.write_array(member, value, allow_pickle=False)
+        np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def _read(archive: zipfile.ZipFile, name: dict[str, str] | str) -> Any:
-    if isinstance(name, dict):
-        return {key: _read(archive, each) for key, each in name.items()}
+def _read(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     with archive.open(name) as member:
         return np.lib.format.read_array(member, allow_pickle=False)
 
@@ -104,7 +103,6 @@ def load(
         buffer = SequenceReplayBuffer(max(buffer_size, header["size"]))
         for chunk in range(header["n_chunks"]):
             with damage_named(name, _KIND):
-                names = (_members(chunk, field, header["observation_space"]) for field in Transitions._fields)
-                transitions = Transitions._make(_read(archive, each) for each in names)
+                transitions = map_arrays(partial(_read, archive), _members(chunk, header["observation_space"]))
             buffer.add(transitions)
     return buffer

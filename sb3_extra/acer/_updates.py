@@ -1,13 +1,13 @@
 """One gradient step on a batch of segments: with Q for every action, or with the stochastic dueling network."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from sb3_extra.acer._networks import AcerNetworks
 from sb3_extra.acer._policy_gradient import (
     discrete_direction,
     discrete_kl_gradient,
@@ -18,7 +18,8 @@ from sb3_extra.acer._policy_gradient import (
 )
 from sb3_extra.acer._retrace import retrace, truncated_weights, value_targets
 from sb3_extra.acer._transitions import Transitions
-from sb3_extra.networks.distributions import Categorical, Distribution, Family, row_sums
+from sb3_extra.networks.distributions import Categorical, Distribution, row_sums
+from sb3_extra.networks.seam import Networks
 
 #: Importance weights are logged up to this, so that one cannot overflow the mean.
 _LARGEST_LOGGED_WEIGHT = 1e6
@@ -63,10 +64,10 @@ def _mean(array: np.ndarray) -> float:
     return float(np.add.reduce(array)) / len(array)
 
 
-def _padded(cotangent: np.ndarray, n_states: int) -> np.ndarray:
-    """Add rows of zeros for the final observations, which serve only as targets."""
-    padded = np.zeros((n_states, cotangent.shape[1]), dtype=np.float32)
-    padded[: len(cotangent)] = cotangent
+def _padded(cotangent: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Add zeros for the final states, which serve only as targets, and for a σ that is not learned."""
+    padded = np.zeros(outputs.shape, dtype=np.float32)
+    padded[: len(cotangent), : cotangent.shape[1]] = cotangent
     return padded
 
 
@@ -74,8 +75,8 @@ def _padded(cotangent: np.ndarray, n_states: int) -> np.ndarray:
 class Update(ABC):
     """The settings are ``ACER``'s. ``delta`` is infinite with the trust region off."""
 
-    networks: AcerNetworks
-    average: AcerNetworks
+    networks: Networks
+    average: Networks
     gamma: float
     correction_term: float
     delta: float
@@ -83,6 +84,8 @@ class Update(ABC):
     q_coef: float
     ent_coef: float
     max_grad_norm: float
+    #: Takes the batch and its Retrace targets, and returns a tensor to add to the loss, or None.
+    extra_loss: Callable[[Transitions, np.ndarray], Any]
 
     @abstractmethod
     def __call__(self, batch: Transitions) -> Statistics:
@@ -108,7 +111,7 @@ class Update(ABC):
             truncated_fraction=np.count_nonzero(log_rho > np.log(self.correction_term)) / size,
             projected_fraction=np.count_nonzero(projected) / size,
             kl_to_average=_mean(policy.kl_from(average)),
-            entropy=_mean(policy.entropy(batch.actions)),
+            entropy=_mean(policy.entropy(batch.inputs.actions)),
             value_loss=sum(0.5 * float(error.dot(error)) for error in errors) / size,
             skipped_fraction=float(not stepped),
         )
@@ -116,13 +119,14 @@ class Update(ABC):
 
 class DiscreteUpdate(Update):
     def __call__(self, batch: Transitions) -> Statistics:
-        size, actions = len(batch.rewards), batch.actions[:, 0]
+        size, actions = len(batch.rewards), batch.inputs.actions[:, 0]
         taken = np.arange(size), actions
-        logits, all_q = self.networks.forward(batch.states())
+        run = self.networks.run(batch.states())
+        logits, all_q = run.actor, run.critic
         everywhere = Categorical(logits)
         all_values = row_sums(everywhere.probs * all_q)
         policy, q, values = everywhere[:size], all_q[:size], all_values[:size]
-        average = Categorical(self.average.actor.outputs(batch.observations))
+        average = Categorical(self.average.actor.outputs(batch.inputs))
 
         all_log_rho = policy.log_probs - Categorical(batch.behaviour).log_probs
         log_rho, q_taken = all_log_rho[taken], q[taken]
@@ -136,42 +140,48 @@ class DiscreteUpdate(Update):
         direction, projected = project(direction, discrete_kl_gradient(probs, average.probs), self.delta)
 
         error = q_taken - q_ret
-        actor_cotangent = _padded(through_softmax(probs, direction) * (-1 / size), len(logits))
+        actor_cotangent = _padded(through_softmax(probs, direction) * (-1 / size), logits)
         critic_cotangent = np.zeros_like(all_q)
         critic_cotangent[taken] = error * (self.q_coef / size)
-        stepped = self.networks.descend(actor_cotangent, critic_cotangent, self.max_grad_norm)
+        stepped = run.descend(
+            actor_cotangent, critic_cotangent, self.max_grad_norm, None, self.extra_loss(batch, q_ret)
+        )
         return self._finish(stepped, policy, average, batch, log_rho, traces, projected, error)
 
 
 @dataclass(kw_only=True)
 class DuelingUpdate(Update):
-    family: Family
     action_space: spaces.Space
     rng: np.random.Generator
     n_sdn_samples: int
     use_q_opc: bool
-    #: Whether the distribution has a σ that is not learned, and so no part of its statistics φ.
-    fixed_std: bool
+    #: The policy's log σ if it is not learned, and so no part of the statistics φ.
+    fixed_log_std: Any
+
+    def __post_init__(self) -> None:
+        self.family = self.networks.family
+        self._kept_log_std = None if self.fixed_log_std is None else self.fixed_log_std.clone()
 
     def _draw(self, parameters: np.ndarray, n_samples: int) -> np.ndarray:
         noise = self.family.noise(self.rng, n_samples * len(parameters))
         return self.family.sample(np.tile(parameters, (n_samples, 1)), noise).reshape(n_samples, len(parameters), -1)
 
     def __call__(self, batch: Transitions) -> Statistics:
-        size, n_dimensions = batch.actions.shape
-        parameters, all_values = self.networks.forward(batch.states())
+        size, n_dimensions = batch.inputs.actions.shape
+        run = self.networks.run(batch.states())
+        parameters, all_values = run.actor, run.critic
         policy, values = self.family(parameters[:size]), all_values[:size, 0]
-        behaviour, average = self.family(batch.behaviour), self.family(self.average.actor.outputs(batch.observations))
+        behaviour, average = self.family(batch.behaviour), self.family(self.average.actor.outputs(batch.inputs))
 
         # The action taken, then the dueling network's samples, then the bias correction's.
-        actions = np.concatenate((batch.actions[None], self._draw(parameters[:size], self.n_sdn_samples + 1)))
+        actions = np.concatenate((batch.inputs.actions[None], self._draw(parameters[:size], self.n_sdn_samples + 1)))
         encoded = encode_actions(self.action_space, actions)
-        advantages = self.networks.advantages(encoded[:-1], learn=True)
+        advantages = run.head("advantage_net", encoded[:-1], learn=True)
         baseline = np.add.reduce(advantages[1:]) / self.n_sdn_samples
         q = values + advantages[0] - baseline
-        fresh_advantages = self.networks.advantages(encoded[-1:], learn=False)[0] - baseline
+        fresh_advantages = run.head("advantage_net", encoded[-1:], learn=False)[0] - baseline
 
-        log_rho = policy.log_prob(batch.actions) - behaviour.log_prob(batch.actions)
+        log_rho = policy.log_prob(batch.inputs.actions) - behaviour.log_prob(batch.inputs.actions)
         traces = truncated_weights(log_rho / n_dimensions)
         next_values, continues = batch.next_values(all_values[:, 0]), batch.continues
         q_ret = retrace(batch.rewards, q, next_values, traces, continues, self.gamma)
@@ -180,24 +190,27 @@ class DuelingUpdate(Update):
         direction = sampled_direction(
             policy,
             behaviour,
-            batch.actions,
+            batch.inputs.actions,
             returns - values,
             actions[-1],
             fresh_advantages,
             self.correction_term,
             self.ent_coef,
         )
-        statistics = slice(n_dimensions if self.fixed_std else None)
+        statistics = slice(n_dimensions if self.fixed_log_std is not None else None)
         direction, projected = project(direction[:, statistics], policy.kl_gradient(average)[:, statistics], self.delta)
 
         q_error, value_error = q - q_ret, values - value_targets(values, q, q_ret, log_rho)
         weight = self.q_coef / size
         advantage_cotangent = np.empty_like(advantages)
         advantage_cotangent[0], advantage_cotangent[1:] = weight * q_error, (-weight / self.n_sdn_samples) * q_error
-        stepped = self.networks.descend(
-            _padded(direction * (-1 / size), len(parameters)),
-            _padded(weight * (q_error + value_error)[:, None], len(parameters)),
+        stepped = run.descend(
+            _padded(direction * (-1 / size), parameters),
+            _padded(weight * (q_error + value_error)[:, None], all_values),
             self.max_grad_norm,
             advantage_cotangent,
+            self.extra_loss(batch, q_ret),
         )
+        if self.fixed_log_std is not None:  # momentum and weight decay move it even without a gradient
+            self.fixed_log_std.copy_(self._kept_log_std)
         return self._finish(stepped, policy, average, batch, log_rho, traces, projected, q_error, value_error)

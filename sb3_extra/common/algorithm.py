@@ -51,6 +51,7 @@ class ExtraAlgorithm(BaseAlgorithm):
     _action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = ALL_ACTION_SPACES
     #: Selects one of the independent streams of a seed.
     _stream_key: ClassVar[tuple[int, ...]] = ()
+    _takes_extra_loss: ClassVar[bool] = False
 
     fast_path: bool
     _rng: np.random.Generator
@@ -135,6 +136,11 @@ class ExtraAlgorithm(BaseAlgorithm):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise ValueError(f"this {self.algorithm_name} has no env to learn from; pass one to load() or set_env()")
+        if not self._takes_extra_loss and callable(getattr(self, "extra_loss", None)):
+            raise ValueError(
+                f"{type(self).__name__}.extra_loss cannot be honoured: {self.algorithm_name} descends no single loss "
+                "to add it to. PPO, PPOPenalty and ACER do"
+            )
         total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
         if self._env_needs_seed:
             # Not ``self.seed``: that would replay the first run's episodes.

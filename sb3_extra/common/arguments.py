@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-Constructor = TypeVar("Constructor", bound=Callable[..., None])
+Class = TypeVar("Class", bound=type)
 
 
 @dataclass(frozen=True)
@@ -96,17 +96,17 @@ NON_NEGATIVE = real(0)
 MAPPING = Rule("a dict", lambda value: isinstance(value, dict))
 
 
-def extends_signature(parent: Callable[..., None]) -> Callable[[Constructor], Constructor]:
-    """Show ``parent``'s keyword arguments in place of a constructor's ``**kwargs``, to ``help`` and to the checks."""
-
-    def decorate(constructor: Constructor) -> Constructor:
-        signature = inspect.signature(constructor)
-        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        inherited = [each for each in inspect.signature(parent).parameters.values() if each.kind is each.KEYWORD_ONLY]
-        constructor.__signature__ = signature.replace(parameters=own + inherited)  # type: ignore[attr-defined]
-        return constructor
-
-    return decorate
+def inherits_arguments(cls: Class) -> Class:
+    """Show the parent's keyword arguments in place of a constructor's ``**kwargs``, to ``help`` and to the checks."""
+    parent, constructor = cls.__bases__[0], vars(cls)["__init__"]
+    signature = inspect.signature(constructor)
+    own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    inherited = [each for each in inspect.signature(parent).parameters.values() if each.kind is each.KEYWORD_ONLY]
+    constructor.__signature__ = signature.replace(parameters=own + inherited)
+    cls.__doc__ = "\n".join(
+        [inspect.getdoc(cls) or "", "".join((inspect.getdoc(parent) or "").partition(":param")[1:])]
+    )
+    return cls
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], owner: str) -> None:

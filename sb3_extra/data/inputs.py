@@ -1,12 +1,14 @@
 """All that a policy is given."""
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from sb3_extra.data.observations import Observations, count, map_observations, take
 
 Rows: TypeAlias = slice | np.ndarray
+Record = TypeVar("Record", bound=tuple)
 
 
 class Inputs(NamedTuple):
@@ -25,7 +27,7 @@ class Inputs(NamedTuple):
         return count(self.observations)
 
     def take(self, rows: Rows) -> "Inputs":
-        return Inputs(*[field if field is None else take(field, rows) for field in self])
+        return Inputs._make([field if field is None else take(field, rows) for field in self])
 
     def chunks(self, size: int) -> list[slice]:
         """Split the rows into consecutive pieces."""
@@ -43,11 +45,18 @@ def slices(n_rows: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
-def map_inputs(function: Any, *inputs: Inputs) -> Inputs:
-    """Apply ``function`` to each array of the fields that are present."""
-    fields = zip(*inputs, strict=True)
-    return Inputs._make(None if each[0] is None else map_observations(function, *each) for each in fields)
+def map_arrays(function: Callable[..., Any], *records: Any) -> Any:
+    """Apply ``function`` to the matching arrays of records that are nested from named tuples, dicts and None."""
+    if isinstance(first := records[0], tuple):
+        return first._make([map_arrays(function, *each) for each in zip(*records, strict=True)])  # type: ignore[attr-defined]
+    return None if first is None else map_observations(function, *records)
 
 
-def join(inputs: list[Inputs]) -> Inputs:
-    return map_inputs(lambda *arrays: np.concatenate(arrays), *inputs)
+def arrays_in(record: Any) -> list[np.ndarray]:
+    arrays: list[np.ndarray] = []
+    map_arrays(arrays.append, record)
+    return arrays
+
+
+def join(records: list[Record]) -> Record:
+    return map_arrays(lambda *arrays: np.concatenate(arrays), *records)

@@ -28,3 +28,10 @@ def count(observations: Observations) -> int:
 
 def stack(observations: list[Any]) -> Observations:
     return map_observations(lambda *arrays: np.stack(arrays), *observations)
+
+
+def widened(store: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return ``store``, or a copy of it in a type in which values of ``dtype`` stay the same to a network."""
+    if np.can_cast(dtype, store.dtype) or np.can_cast(np.float32, store.dtype):
+        return store
+    return store.astype(np.float32 if dtype.kind == "f" else np.promote_types(dtype, store.dtype))

@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 from torch.func import functional_call, vmap
 
-from sb3_extra.data.inputs import Inputs, map_inputs
+from sb3_extra.data.inputs import Inputs, map_arrays
 from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpPolicy
 from sb3_extra.networks.fast.obstacles import features, input_obstacle, mlp_obstacle, module_obstacle
 from sb3_extra.networks.fast.population import MlpPopulation
@@ -95,7 +95,7 @@ class TorchActors:
             self._policy.set_training_mode(False)
         device = self._policy.device
         # Each network gets a batch of one.
-        batches = map_inputs(lambda array: th.as_tensor(array, device=device)[:, None], inputs).observations
+        batches = map_arrays(lambda array: th.as_tensor(array, device=device)[:, None], inputs).observations
         if self._can_batch:
             try:
                 return vmap(self._forward)(self._stacked, batches).cpu().numpy()

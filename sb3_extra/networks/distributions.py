@@ -10,12 +10,12 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TypeVar
 
 import numpy as np
 
-SelfDistribution = TypeVar("SelfDistribution", bound="Distribution")
+SelfGeometry = TypeVar("SelfGeometry", bound="Geometry")
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # As in SB3's TanhBijector, so that log-probabilities agree with SB3's.
@@ -38,13 +38,29 @@ def _row_maxima(array: np.ndarray) -> np.ndarray:
     return np.maximum.reduce(array.T.copy())
 
 
-class Distribution(ABC):
-    """A batch of action distributions. Actions are ``(batch, action dimensions)`` arrays, counted from zero."""
+class Geometry(ABC):
+    """A batch of distributions, as far as the distances between them go."""
 
-    def __getitem__(self: SelfDistribution, rows: slice | np.ndarray) -> SelfDistribution:
+    def __getitem__(self: SelfGeometry, rows: slice | np.ndarray) -> SelfGeometry:
         part = object.__new__(type(self))
         part.__dict__ = {name: array[rows] for name, array in vars(self).items()}
         return part
+
+    @abstractmethod
+    def kl_from(self: SelfGeometry, old: SelfGeometry) -> np.ndarray:
+        """KL(old ‖ self)."""
+
+    @abstractmethod
+    def kl_gradient(self: SelfGeometry, old: SelfGeometry) -> np.ndarray:
+        """The gradient of KL(old ‖ self)."""
+
+    @abstractmethod
+    def fisher_product(self, tangent: np.ndarray) -> np.ndarray:
+        """Each row of ``tangent`` times that row's Fisher matrix, the Hessian of the KL at zero."""
+
+
+class Distribution(Geometry):
+    """A batch of action distributions. Actions are ``(batch, action dimensions)`` arrays, counted from zero."""
 
     @abstractmethod
     def log_prob(self, actions: np.ndarray) -> np.ndarray:
@@ -61,18 +77,6 @@ class Distribution(ABC):
     @abstractmethod
     def entropy_gradient(self, actions: np.ndarray) -> np.ndarray:
         """The gradient of ``entropy``."""
-
-    @abstractmethod
-    def kl_from(self: SelfDistribution, old: SelfDistribution) -> np.ndarray:
-        """KL(old ‖ self)."""
-
-    @abstractmethod
-    def kl_gradient(self: SelfDistribution, old: SelfDistribution) -> np.ndarray:
-        """The gradient of KL(old ‖ self)."""
-
-    @abstractmethod
-    def fisher_product(self, tangent: np.ndarray) -> np.ndarray:
-        """Each row of ``tangent`` times that row's Fisher matrix, the Hessian of the KL at zero."""
 
 
 class Categorical(Distribution):
@@ -243,11 +247,14 @@ class Family(ABC):
         """One action per row, as a ``(batch, action dimensions)`` array."""
 
 
+@dataclass
 class CategoricalFamily(Family):
     """One categorical choice, or several independent ones."""
 
-    def __init__(self, sizes: list[int]) -> None:
-        self._columns = [slice(start, stop) for start, stop in pairwise([0, *np.cumsum(sizes).tolist()])]
+    sizes: list[int]
+
+    def __post_init__(self) -> None:
+        self._columns = [slice(start, stop) for start, stop in pairwise(accumulate(map(int, self.sizes), initial=0))]
 
     def __call__(self, parameters: np.ndarray) -> Distribution:
         return Categorical(parameters) if len(self._columns) == 1 else MultiCategorical(parameters, self._columns)

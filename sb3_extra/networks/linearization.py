@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import NamedTuple
+from itertools import accumulate
+from operator import add
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-
-def chunks(n_rows: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, n_rows, size)]
+#: A value for each of some parameters: an array on the fast path, and otherwise a tensor on the policy's device.
+#: Use only what both have: arithmetic, ``dot`` and ``any``.
+Vector: TypeAlias = Any
 
 
 class Linearization(NamedTuple):
@@ -16,20 +18,20 @@ class Linearization(NamedTuple):
     A function's outputs on a batch, and products with its Jacobian J, valid until the weights change.
 
     :param outputs: ``(batch, size)``.
-    :param vjp: Takes an array shaped like the outputs, and returns Jᵀ times it as a flat vector.
-    :param jvp: Takes a flat vector, and returns J times it, shaped like the outputs.
+    :param vjp: Takes an array shaped like the outputs, and returns Jᵀ times it.
+    :param jvp: Takes a vector, and returns J times it, shaped like the outputs.
     """
 
     outputs: np.ndarray
-    vjp: Callable[[np.ndarray], np.ndarray]
-    jvp: Callable[[np.ndarray], np.ndarray]
+    vjp: Callable[[np.ndarray], Vector]
+    jvp: Callable[[Vector], np.ndarray]
 
 
 def joined_outputs(jacobians: list[Linearization]) -> np.ndarray:
     return np.concatenate([jacobian.outputs for jacobian in jacobians])
 
 
-def joined_vjp(jacobians: list[Linearization], cotangent: np.ndarray) -> np.ndarray:
+def joined_vjp(jacobians: list[Linearization], cotangent: np.ndarray) -> Vector:
     """Jᵀ times ``cotangent``, for a batch that was linearized in chunks."""
-    pieces = chunks(len(cotangent), len(jacobians[0].outputs))
-    return reduce(np.add, (jacobian.vjp(cotangent[rows]) for jacobian, rows in zip(jacobians, pieces, strict=True)))
+    pieces = np.split(cotangent, list(accumulate(len(jacobian.outputs) for jacobian in jacobians[:-1])))
+    return reduce(add, (jacobian.vjp(piece) for jacobian, piece in zip(jacobians, pieces, strict=True)))

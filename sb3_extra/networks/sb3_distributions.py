@@ -1,11 +1,16 @@
-"""Reading SB3's distribution objects as this package's arrays."""
+"""Reading SB3's and torch's distribution objects as this package's arrays."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch as th
 from stable_baselines3.common import distributions as sb3
 from stable_baselines3.common.policies import ActorCriticPolicy
+from torch.distributions import Bernoulli, Beta, Categorical, Independent, Normal, TransformedDistribution
 
-from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, Family, GaussianFamily
+from sb3_extra.networks import reported
+from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, Family, GaussianFamily, Geometry
 
 # A policy that masks actions gives logits of -inf, and 0 * inf would spoil the KL and the entropy.
 _LOWEST_LOGIT = -1e30
@@ -15,7 +20,7 @@ def family_of(distribution: sb3.Distribution) -> Family:
     if isinstance(distribution, sb3.CategoricalDistribution):
         return CategoricalFamily([distribution.action_dim])
     if isinstance(distribution, sb3.MultiCategoricalDistribution):
-        return CategoricalFamily(distribution.action_dims)
+        return CategoricalFamily(list(distribution.action_dims))
     if isinstance(distribution, sb3.BernoulliDistribution):
         return BernoulliFamily(distribution.action_dims)
     if isinstance(distribution, sb3.StateDependentNoiseDistribution):
@@ -25,28 +30,37 @@ def family_of(distribution: sb3.Distribution) -> Family:
     raise ValueError(f"the action distribution {type(distribution).__name__} is not supported; use one of SB3's")
 
 
-def parameters_of(distribution: sb3.Distribution) -> th.Tensor:
-    """Return the current parameters as a new tensor. SB3 reuses the distribution object for every batch."""
-    inner = distribution.distribution
-    if isinstance(inner, th.distributions.Normal):
-        return th.cat((inner.loc, inner.scale.log()), dim=1)
-    parts = inner if isinstance(inner, list) else [inner]
-    return th.cat([part.logits for part in parts], dim=1).clamp(min=_LOWEST_LOGIT)  # type: ignore[attr-defined]
+def bases_of(distribution: Any) -> list[Any]:
+    """Return the torch distributions within one of SB3's, without their transforms. SB3 reuses the outer object."""
+    inner = getattr(distribution, "distribution", distribution)
+    while isinstance(inner, Independent | TransformedDistribution):
+        inner = inner.base_dist
+    return inner if isinstance(inner, list) else [inner]
 
 
-class StateDependentNoise:
-    """gSDE's exploration, drawn from a private generator and not from torch's global one."""
+def parameters_of(bases: list[Any]) -> th.Tensor:
+    if isinstance(first := bases[0], Normal):
+        columns = [first.loc, first.scale.log()]
+    elif isinstance(first, Beta):
+        columns = [first.concentration1, first.concentration0]
+    else:
+        columns = [each.logits.clamp(min=_LOWEST_LOGIT) for each in bases]
+    return th.cat([each.reshape(len(each), -1) for each in columns], dim=1)
 
-    def __init__(self, policy: ActorCriticPolicy, rng: np.random.Generator, n_envs: int) -> None:
-        assert isinstance(policy.action_dist, sb3.StateDependentNoiseDistribution)
-        self._distribution = policy.action_dist
-        std = self._distribution.get_std(policy.log_std.detach())
-        self._matrices = std * th.as_tensor(rng.standard_normal((n_envs, *std.shape))).to(std)
-        # A stochastic ``predict`` uses these, and would otherwise keep the untrained policy's noise.
-        self._distribution.exploration_matrices, self._distribution.exploration_mat = self._matrices, self._matrices[0]
 
-    def standardized(self) -> np.ndarray:
-        """Return the noise at the states that the actor saw last, in units of its standard deviation there."""
-        latent = self._distribution._latent_sde.detach()
-        noise = th.bmm(latent.unsqueeze(1), self._matrices).squeeze(1)
-        return (noise / self._distribution.distribution.scale.detach()).cpu().numpy()
+def geometry_of(bases: list[Any]) -> Callable[[np.ndarray], Geometry] | None:
+    """Return what reads ``parameters_of(bases)``, if their KL has a closed form here."""
+    if all(isinstance(each, Categorical) for each in bases):
+        shapes = [each.logits.shape for each in bases]
+        return CategoricalFamily([shape[-1] for shape in shapes for _ in range(shape[1:-1].numel())])
+    size = bases[0].batch_shape[1:].numel()
+    known: dict[type, Any] = {Normal: GaussianFamily(size), Bernoulli: BernoulliFamily(size), Beta: reported.Beta}
+    return known.get(type(bases[0])) if len(bases) == 1 else None
+
+
+def draw_exploration(policy: ActorCriticPolicy, rng: np.random.Generator, n_envs: int) -> None:
+    """Do as ``reset_noise`` does, from a private generator and not from torch's global one."""
+    distribution: Any = policy.action_dist
+    std = distribution.get_std(policy.log_std.detach())
+    matrices = std * th.as_tensor(rng.standard_normal((n_envs, *std.shape))).to(std)
+    distribution.exploration_matrices, distribution.exploration_mat = matrices, matrices[0]

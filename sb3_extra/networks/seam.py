@@ -1,16 +1,23 @@
 """
-The seam between the algorithms and the two ways to run a policy.
+The seam between the algorithms and the ways to run a policy.
 
-An algorithm computes its loss's gradient with respect to the network's outputs, in NumPy, and hands it to a
-``Networks``. Whether NumPy or torch autograd carries it on to the weights is not the algorithm's concern.
+An algorithm reads per-row quantities as NumPy arrays, and hands back its loss's slope with respect to each. Whether
+NumPy or torch carries those on to the weights is not the algorithm's concern.
 """
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
+from stable_baselines3.common.policies import ActorCriticPolicy
 
-from sb3_extra.data.observations import Observations, count, take
-from sb3_extra.networks.linearization import Linearization, chunks
+from sb3_extra.data.batch import Batch
+from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.rollout import Decision
+from sb3_extra.networks.distributions import Family
+from sb3_extra.networks.linearization import Linearization, Vector
+from sb3_extra.networks.quantities import Quantities, Slopes
+from sb3_extra.networks.sb3_distributions import draw_exploration
 
 
 class Part(ABC):
@@ -25,58 +32,111 @@ class Part(ABC):
     chunk_size = 512
 
     @abstractmethod
-    def outputs(self, observations: Observations) -> np.ndarray:
-        """The distribution's parameters or the values of a small batch, as a ``(batch, size)`` array."""
+    def outputs(self, inputs: Inputs) -> np.ndarray:
+        """What the networks' ``family`` reads, or the values, for a small batch, as a ``(batch, size)`` array."""
 
     @abstractmethod
-    def linearize(self, observations: Observations) -> Linearization:
+    def linearize(self, inputs: Inputs) -> Linearization:
         """The outputs and Jacobian products on a small batch."""
 
     @abstractmethod
-    def get_vector(self) -> np.ndarray:
+    def get_vector(self) -> Vector:
         """A copy of the owned parameters."""
 
     @abstractmethod
-    def set_vector(self, vector: np.ndarray) -> None:
+    def set_vector(self, vector: Vector) -> None:
         """Overwrite the owned parameters in place."""
 
     @abstractmethod
-    def descend(self, gradient: np.ndarray) -> bool:
+    def descend(self, gradient: Vector) -> bool:
         """Step the policy's optimiser on the owned parameters. Return False, with no step, if not finite."""
 
-    def __call__(self, observations: Observations) -> np.ndarray:
+    def __call__(self, inputs: Inputs) -> np.ndarray:
         """``outputs`` for a batch of any size."""
-        pieces = chunks(count(observations), self.chunk_size)
-        return np.concatenate([self.outputs(take(observations, rows)) for rows in pieces])
+        return np.concatenate([self.outputs(inputs.take(rows)) for rows in inputs.chunks(self.chunk_size)])
 
-    def linearize_in_chunks(self, observations: Observations) -> list[Linearization]:
+    def linearize_in_chunks(self, inputs: Inputs) -> list[Linearization]:
         """``linearize`` for a batch of any size."""
-        pieces = chunks(count(observations), self.chunk_size)
-        return [self.linearize(take(observations, rows)) for rows in pieces]
+        return [self.linearize(inputs.take(rows)) for rows in inputs.chunks(self.chunk_size)]
+
+
+class Pass(ABC):
+    """One pass through all of a policy, with the ``actor``'s and the ``critic``'s outputs."""
+
+    actor: np.ndarray
+    critic: np.ndarray
+
+    @abstractmethod
+    def head(self, name: str, columns: np.ndarray, learn: bool) -> np.ndarray:
+        """
+        Run the policy's further network ``name`` on the critic's features of the first rows, beside ``columns``.
+
+        :param columns: ``(samples, rows, size)``. The result is ``(samples, rows)``.
+        :param learn: Whether ``descend`` is to get a cotangent for this call.
+        """
+
+    @abstractmethod
+    def descend(
+        self, actor: np.ndarray, critic: np.ndarray, max_grad_norm: float, head: Any = None, extra_loss: Any = None
+    ) -> bool:
+        """
+        Take an optimiser step on all parameters, given the loss's gradient with respect to each of the outputs.
+
+        :param extra_loss: A tensor to add to the loss. The fast path is never given one.
+        :return: False if the gradient was not finite, in which case nothing has changed.
+        """
+
+
+class Evaluation(Quantities):
+    """A pass, read as ``log_prob``, ``entropy``, ``kl`` and ``value``."""
+
+    def __init__(self, run: Pass, family: Family, batch: Batch) -> None:
+        super().__init__(family(run.actor), batch.inputs.actions, batch.old)
+        self.run, self.value = run, run.critic[:, 0]
+
+    def descend(self, slopes: Slopes, max_grad_norm: float, extra_loss: Any = None) -> bool:
+        return self.run.descend(self.cotangent(slopes), slopes.value[:, None], max_grad_norm, None, extra_loss)
 
 
 class Networks(ABC):
     """An actor-critic policy's networks."""
 
+    policy: ActorCriticPolicy
     actor: Part
     critic: Part
+    #: Reads the actor's outputs as distributions.
+    family: Family
 
     @abstractmethod
-    def forward(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
-        """Return the actor's and the critic's outputs, and remember the pass for ``descend``."""
+    def act(self, inputs: Inputs, noise: np.ndarray, use_sde: bool = False) -> Decision:
+        """Choose actions, as a function of the ``family``'s noise or, with ``use_sde``, of ``explore``'s last draw."""
 
     @abstractmethod
-    def descend(self, actor_cotangent: np.ndarray, critic_cotangent: np.ndarray, max_grad_norm: float) -> bool:
-        """
-        Take an optimiser step on all parameters.
+    def run(self, inputs: Inputs) -> Pass:
+        """Run both networks on a small batch."""
 
-        :param actor_cotangent: The loss's gradient with respect to the actor's outputs in the last ``forward``.
-        :param critic_cotangent: The same for the critic.
-        :param max_grad_norm: The gradient is clipped to this norm.
-        :return: False if the gradient was not finite, in which case nothing has changed.
-        """
+    @abstractmethod
+    def move_towards(self, other: Any, share: float) -> None:
+        """Move all weights this share of the way to those of other networks of the same class."""
 
-    def prepare(self, observations: Observations, actions: np.ndarray) -> None:  # noqa: B027
+    def explore(self, rng: np.random.Generator, n_envs: int) -> None:
+        """Draw gSDE's noise anew."""
+        draw_exploration(self.policy, rng, n_envs)
+
+    def log_probs(self, decision: Decision) -> np.ndarray:
+        """log π of the actions that ``act`` chose."""
+        if decision.outputs is None:
+            return decision.log_probs
+        return self.family(decision.outputs).log_prob(decision.actions)
+
+    def evaluate(self, batch: Batch) -> Evaluation:
+        return Evaluation(self.run(batch.inputs), self.family, batch)
+
+    def values(self, inputs: Inputs) -> np.ndarray:
+        """The values to bootstrap from, for a batch of any size."""
+        return self.critic(inputs)[:, 0]
+
+    def prepare(self, inputs: Inputs) -> None:  # noqa: B027
         """Look at the batch that an update is about to use."""
 
     def is_bound(self) -> bool:

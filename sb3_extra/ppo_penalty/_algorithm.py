@@ -10,20 +10,15 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integer, real
+from sb3_extra.common.extra_loss import WithExtraLoss
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
-from sb3_extra.common.rollout import Batch, minibatches, standardize
+from sb3_extra.data.batch import Batch, minibatches
+from sb3_extra.networks.quantities import Quantities
 from sb3_extra.networks.seam import Networks
-from sb3_extra.ppo_penalty._objective import (
-    MAX_BETA,
-    MIN_BETA,
-    adapt_beta,
-    policy_loss_gradient,
-    surrogate,
-    value_loss,
-)
+from sb3_extra.ppo_penalty._objective import MAX_BETA, MIN_BETA, Objective, adapt_beta
 
 
-class PPOPenalty(ExtraOnPolicyAlgorithm):
+class PPOPenalty(WithExtraLoss, ExtraOnPolicyAlgorithm):
     """
     Proximal Policy Optimization with a KL penalty (Schulman et al. 2017, arXiv 1707.06347, section 4).
 
@@ -154,25 +149,24 @@ class PPOPenalty(ExtraOnPolicyAlgorithm):
         self.beta, self._fixed_beta = NON_NEGATIVE.check("beta", self.beta), fixed_beta
         if self.normalize_advantage:
             integer(2).check("with normalize_advantage=True, batch_size", self.batch_size)
-            self._require_two_transitions()
 
-    @np.errstate(all="ignore")  # an overflow shows as a non-finite gradient, which is skipped and logged
     def train(self) -> None:
         """Update the policy on the rollout buffer, then adapt β."""
-        networks, batch = self._start_update()
         optional = ("clip_range", "clip_range_vf", "early_stop_kl")
         limits = {name: self._scheduled(name) for name in optional if getattr(self, name) is not None}
+        ranges = limits.get("clip_range"), limits.get("clip_range_vf")
+        objective = Objective(self.beta, self.ent_coef, self.vf_coef, *ranges, self.normalize_advantage)
+        with self._updating() as networks:
+            batch = self._rollout_batch(networks)
+            self._set_training_mode(True)
+            value_losses, skipped = self._optimize(networks, batch, objective, limits.get("early_stop_kl"))
+            self._set_training_mode(False)
+            after = Quantities(networks.family(networks.actor(batch.inputs)), batch.inputs.actions, batch.old)
+            terms, _ = objective(after, batch.values, batch)
+            kl, entropy = float(after.kl.mean()), after.entropy.mean()
 
-        self._set_training_mode(True)
-        value_losses, skipped = self._optimize(networks, batch, **limits)
-        self._set_training_mode(False)
-
-        new = self._family(networks.actor(batch.observations))
-        kl = float(new.kl_from(batch.old).mean())
-        ratio = np.exp(new.log_prob(batch.actions) - batch.log_probs)
-        objective, _ = surrogate(ratio, self._advantages(batch), limits.get("clip_range"))
         if "clip_range" in limits:
-            limits["clip_fraction"] = float(np.mean(np.abs(ratio - 1) > limits["clip_range"]))
+            limits["clip_fraction"] = float(np.mean(np.abs(terms.ratio - 1) > limits["clip_range"]))
         target_kl = self._scheduled("target_kl")
         if self.adaptive_beta:
             self.beta = adapt_beta(self.beta, kl, target_kl)
@@ -181,15 +175,12 @@ class PPOPenalty(ExtraOnPolicyAlgorithm):
             kl=kl,
             target_kl=target_kl,
             beta=self.beta,
-            policy_gradient_loss=-objective.mean(),
+            policy_gradient_loss=-terms.surrogate.mean(),
             value_loss=float(np.mean(value_losses)),
-            entropy_loss=-new.entropy(batch.actions).mean(),
+            entropy_loss=-entropy,
             skipped_steps=skipped,
             **limits,
         )
-
-    def _advantages(self, batch: Batch) -> np.ndarray:
-        return standardize(batch.advantages) if self.normalize_advantage else batch.advantages
 
     def _epochs(self, batch: Batch) -> Iterator[Batch]:
         for _ in range(self.n_epochs):
@@ -197,24 +188,19 @@ class PPOPenalty(ExtraOnPolicyAlgorithm):
             yield from minibatches(batch, self.batch_size, self._rng)
 
     def _optimize(
-        self,
-        networks: Networks,
-        batch: Batch,
-        clip_range: float | None = None,
-        clip_range_vf: float | None = None,
-        early_stop_kl: float | None = None,
+        self, networks: Networks, batch: Batch, objective: Objective, early_stop_kl: float | None
     ) -> tuple[list[float], int]:
         """Run the epochs. Return each minibatch's value loss, and how many steps were skipped as not finite."""
-        value_losses, skipped = [], 0
+        value_losses, skipped, has_extra_loss = [], 0, self._has_extra_loss
         for part in self._epochs(batch):
-            parameters, values = networks.forward(part.observations)
-            new = self._family(parameters)
-            loss, value_gradient = value_loss(values[:, 0], part.values, part.returns, clip_range_vf)
-            value_losses.append(loss)
-            if early_stop_kl is not None and new.kl_from(part.old).mean() > early_stop_kl:
+            run = networks.evaluate(part)
+            terms, slopes = objective(run, run.value, part)
+            value_losses.append(terms.value_loss)
+            if early_stop_kl is not None and run.kl.mean() > early_stop_kl:
                 break
-            ratio = np.exp(new.log_prob(part.actions) - part.log_probs)
-            _, slope = surrogate(ratio, self._advantages(part), clip_range)
-            gradient = policy_loss_gradient(new, part.old, part.actions, slope, self.beta, self.ent_coef)
-            skipped += not networks.descend(gradient, self.vf_coef * value_gradient[:, None], self.max_grad_norm)
+            extra = None
+            if has_extra_loss:
+                known = {"old_values": part.values, "old_log_prob": part.log_probs, "returns": part.returns}
+                extra = self._extra_term(part.inputs, advantages=part.advantages, **known)
+            skipped += not run.descend(slopes, self.max_grad_norm, extra)
         return value_losses, skipped

@@ -1,8 +1,11 @@
 """The losses of PPO (Schulman et al. 2017, arXiv 1707.06347) and the rule for β."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from sb3_extra.networks.distributions import Distribution
+from sb3_extra.data.batch import Batch, standardize
+from sb3_extra.networks.quantities import Quantities, Slopes
 
 # Without bounds, a target that cannot be met would drive β to zero or infinity, and it would not come back in time.
 MIN_BETA, MAX_BETA = 1e-4, 1e4
@@ -26,23 +29,6 @@ def surrogate(ratio: np.ndarray, advantages: np.ndarray, clip_range: float | Non
     return np.minimum(unclipped, clipped), np.where(unclipped > clipped, np.float32(0), unclipped)
 
 
-def policy_loss_gradient(
-    new: Distribution, old: Distribution, actions: np.ndarray, slope: np.ndarray, beta: float, ent_coef: float
-) -> np.ndarray:
-    """
-    Return the gradient of mean[β·KL(old‖new) − surrogate − ent_coef·entropy] with respect to ``new``'s parameters.
-
-    :param slope: The surrogate's derivative with respect to log r.
-    """
-    size = len(actions)
-    gradient = new.score(actions) * (slope * (-1 / size))[:, None]
-    if beta:
-        gradient += (beta / size) * new.kl_gradient(old)
-    if ent_coef:
-        gradient -= (ent_coef / size) * new.entropy_gradient(actions)
-    return gradient
-
-
 def value_loss(
     values: np.ndarray, old_values: np.ndarray, returns: np.ndarray, clip_range: float | None
 ) -> tuple[float, np.ndarray]:
@@ -54,3 +40,36 @@ def value_loss(
         error = old_values + np.clip(change, -clip_range, clip_range) - returns
         moving = error * (np.abs(change) <= clip_range)
     return float(error.dot(error)) / len(error), moving * (2 / len(error))
+
+
+class Terms(NamedTuple):
+    """What the loss was made of: r and the surrogate by row, and the values' mean squared error."""
+
+    ratio: np.ndarray
+    surrogate: np.ndarray
+    value_loss: float
+
+
+class Objective(NamedTuple):
+    """The weights and ranges of the loss. The rest of PPO only minimises it."""
+
+    beta: float
+    ent_coef: float
+    vf_coef: float
+    clip_range: float | None
+    clip_range_vf: float | None
+    normalize_advantage: bool
+
+    def __call__(self, policy: Quantities, values: np.ndarray, batch: Batch) -> tuple[Terms, Slopes]:
+        """Return the terms and slopes of mean[−surrogate + β·KL − ent_coef·entropy + vf_coef·(V − return)²]."""
+        size = len(values)
+        advantages = standardize(batch.advantages) if self.normalize_advantage else batch.advantages
+        ratio = np.exp(policy.log_prob - batch.log_probs)
+        gain, by_log_prob = surrogate(ratio, advantages, self.clip_range)
+        error, by_value = value_loss(values, batch.values, batch.returns, self.clip_range_vf)
+        return Terms(ratio, gain, error), Slopes(
+            log_prob=by_log_prob * (-1 / size),
+            kl=self.beta / size,
+            entropy=-self.ent_coef / size,
+            value=self.vf_coef * by_value,
+        )

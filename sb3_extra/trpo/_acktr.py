@@ -12,16 +12,11 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_extra.common.arguments import FLAG, POSITIVE, Rule, integer, real
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
-from sb3_extra.common.rollout import standardize
-from sb3_extra.networks.torch_networks import TorchNetworks, to_numpy
+from sb3_extra.data.batch import standardize
+from sb3_extra.networks.autograd import TorchNetworks, TorchPass
+from sb3_extra.networks.quantities import Quantities, Slopes
+from sb3_extra.networks.stock import StockNetworks
 from sb3_extra.trpo._kfac import KFAC, Calls, recording_calls
-from sb3_extra.trpo._surrogates import SinglePath, WithEntropy
-
-
-def _inner_product(outputs: tuple[th.Tensor, ...], *cotangents: np.ndarray) -> th.Tensor:
-    """A scalar whose gradients at ``outputs`` are ``cotangents``."""
-    terms = [(output * th.as_tensor(each).to(output)).sum() for output, each in zip(outputs, cotangents, strict=True)]
-    return th.stack(terms).sum()
 
 
 class ACKTR(ExtraOnPolicyAlgorithm):
@@ -132,67 +127,65 @@ class ACKTR(ExtraOnPolicyAlgorithm):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        if self.normalize_advantage:
-            self._require_two_transitions()
         for name in ("optimizer_class", "optimizer_kwargs"):
             if name in self.policy_kwargs:
                 raise ValueError(f"policy_kwargs[{name!r}] is not allowed: ACKTR's optimiser is K-FAC")
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self.policy.optimizer = KFAC(list(self.policy.parameters()), self.lr_schedule(1))
+        self._install_kfac()
 
-    @property
-    def _kfac(self) -> KFAC:
-        assert isinstance(self.policy.optimizer, KFAC)
+    def _install_kfac(self) -> KFAC:
+        """Return the policy's K-FAC optimiser. A new policy, or one that the user has put in its place, gets one."""
+        if not isinstance(self.policy.optimizer, KFAC):
+            self.policy.optimizer = KFAC(list(self.policy.parameters()), self.lr_schedule(1))
         return self.policy.optimizer
 
-    @np.errstate(all="ignore")  # an overflow shows as a skipped step, which is logged
     def train(self) -> None:
         """Update the Kronecker factors on the rollout buffer, and take one step."""
-        networks, batch = self._start_update()
-        if not isinstance(networks, TorchNetworks):
-            networks = TorchNetworks(self.policy)
-            networks.prepare(batch.observations, batch.actions)
-        self._set_training_mode(True)
-        with recording_calls(self.policy) as calls:
-            outputs = networks.both(batch.observations)
-        self._set_training_mode(False)
-        parameters, values = map(to_numpy, outputs)
-        self._update_curvature(calls, outputs, parameters)
+        kfac = self._install_kfac()
+        with self._updating() as acting:
+            networks = acting if isinstance(acting, TorchNetworks) else StockNetworks(acting.policy)
+            batch = self._rollout_batch(networks)
+            self._set_training_mode(True)
+            with recording_calls(networks.policy) as calls:
+                run = networks.run(batch.inputs)
+            self._set_training_mode(False)
+            self._update_curvature(kfac, networks, run, calls)
 
-        advantages = standardize(batch.advantages) if self.normalize_advantage else batch.advantages
-        new = self._family(parameters)
-        # At a ratio of one this is the plain policy gradient.
-        plain = SinglePath(batch.actions, new.log_prob(batch.actions), advantages)
-        ascent = WithEntropy(plain, batch.actions, self.ent_coef).gradient(new)
-        error = values - batch.returns[:, None]
-        scales = self._descend(networks, _inner_product(outputs, -ascent, error * (2 * self.vf_coef / len(batch))))
+            # The loss is mean[−A·log π − ent_coef·entropy + vf_coef·(V − return)²].
+            size, error = len(batch), run.critic - batch.returns[:, None]
+            policy = Quantities(networks.family(run.actor), batch.inputs.actions)
+            advantages = standardize(batch.advantages) if self.normalize_advantage else batch.advantages
+            slopes = Slopes(log_prob=-advantages / size, entropy=-self.ent_coef / size)
+            scales = self._descend(
+                kfac, networks, run.loss(policy.cotangent(slopes), error * (2 * self.vf_coef / size))
+            )
+            kl = networks.family(acting.actor(batch.inputs)).kl_from(batch.old).mean()
 
         self._n_updates += 1
         self._record(
             batch,
-            kl=self._family(self._bound_networks().actor(batch.observations)).kl_from(batch.old).mean(),
-            entropy_loss=-new.entropy(batch.actions).mean(),
+            kl=kl,
+            entropy_loss=-policy.entropy.mean(),
             value_loss=float(np.mean(error**2)),
             actor_step_size=scales[0],
             critic_step_size=scales[1],
         )
 
-    def _update_curvature(self, calls: Calls, outputs: tuple[th.Tensor, ...], parameters: np.ndarray) -> None:
+    def _update_curvature(self, kfac: KFAC, networks: TorchNetworks, run: TorchPass, calls: Calls) -> None:
         """The Fisher matrix is an expectation under the model, so actions and values are sampled afresh."""
-        size = len(parameters)
-        actions = self._family.sample(parameters, self._family.noise(self._rng, size))
+        size, family, policy = len(run.actor), networks.family, networks.policy
+        actions = family.sample(run.actor, family.noise(self._rng, size))
         value_errors = self.vf_fisher_coef * self._rng.standard_normal((size, 1))
-        log_likelihood = _inner_product(outputs, self._family(parameters).score(actions), value_errors)
-        is_gaussian = type(self.policy.action_dist) is DiagGaussianDistribution
-        known = {self.policy.log_std: 2.0} if is_gaussian else {}
-        self._kfac.observe(calls, log_likelihood, size, self.kfac_decay, known)  # type: ignore[arg-type]
-        self._kfac.refresh_inverses(self.kfac_damping, only_missing=self._n_updates % self.kfac_update != 0)
+        log_likelihood = run.loss(family(run.actor).score(actions), value_errors)
+        is_gaussian = isinstance(networks, StockNetworks) and type(policy.action_dist) is DiagGaussianDistribution
+        kfac.observe(calls, log_likelihood, size, self.kfac_decay, {policy.log_std: 2.0} if is_gaussian else {})
+        kfac.refresh_inverses(self.kfac_damping, only_missing=self._n_updates % self.kfac_update != 0)
 
-    def _descend(self, networks: TorchNetworks, loss: th.Tensor) -> list[float]:
+    def _descend(self, kfac: KFAC, networks: TorchNetworks, loss: th.Tensor) -> list[float]:
         """Step the actor, with any shared layers, and the critic's own layers, each in a trust region of its own."""
         groups = networks.actor.parameters, networks.critic.parameters
         gradients = iter(th.autograd.grad(loss, [*groups[0], *groups[1]], materialize_grads=True))
         settings = self._scheduled("kfac_clip"), self.kfac_damping, self.momentum
-        return [self._kfac.descend({each: next(gradients) for each in group}, *settings) for group in groups]
+        return [kfac.descend({each: next(gradients) for each in group}, *settings) for group in groups]

@@ -54,10 +54,11 @@ def damped_inverses(a: th.Tensor, g: th.Tensor, damping: float) -> tuple[th.Tens
     balance = (sizes[0] / sizes[1]) ** 0.5 if min(sizes) > 0 else 1.0
     inverses = []
     for factor, share in ((a, balance), (g, 1 / balance)):
-        damped = factor.to(th.float64, copy=True)
+        # Apple's GPUs have no double precision.
+        damped = (factor.cpu() if factor.device.type == "mps" else factor).to(th.float64, copy=True)
         damped.diagonal().add_(share * damping**0.5)
         root, failure = th.linalg.cholesky_ex(damped)
         if failure:
             return None
-        inverses.append(th.cholesky_inverse(root).to(factor.dtype))
+        inverses.append(th.cholesky_inverse(root).to(factor.dtype).to(factor.device))
     return inverses[0], inverses[1]

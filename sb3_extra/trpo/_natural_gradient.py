@@ -4,7 +4,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 import torch as th
@@ -15,20 +16,51 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integer, one_of
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
-from sb3_extra.common.rollout import Batch, standardize
-from sb3_extra.data.observations import Observations, take
-from sb3_extra.networks.linearization import chunks, joined_outputs, joined_vjp
-from sb3_extra.networks.seam import Part
+from sb3_extra.data.batch import Batch, standardize
+from sb3_extra.data.inputs import Inputs, slices
+from sb3_extra.networks.linearization import Vector, joined_outputs, joined_vjp
+from sb3_extra.networks.quantities import Quantities
+from sb3_extra.networks.seam import Networks, Part
 from sb3_extra.trpo._critic import fit_by_descent, trust_region_step
 from sb3_extra.trpo._solvers import conjugate_gradient, gauss_newton_product
-from sb3_extra.trpo._surrogates import SinglePath, Surrogate, WithEntropy
-from sb3_extra.trpo._trial import Trial
+from sb3_extra.trpo._surrogates import single_path
+from sb3_extra.trpo._trial import Objective, Trial
+
+
+class SharedArguments(TypedDict, total=False):
+    """``NaturalGradientAlgorithm``'s keyword arguments, for type checkers to see in its subclasses."""
+
+    n_steps: int
+    batch_size: int
+    gamma: float
+    gae_lambda: float
+    target_kl: float | Schedule
+    cg_max_steps: int
+    cg_damping: float
+    sub_sampling_factor: int
+    ent_coef: float
+    normalize_advantage: bool
+    critic_update: str
+    n_critic_updates: int
+    critic_epsilon: float
+    use_sde: bool
+    sde_sample_freq: int
+    rollout_buffer_class: type[RolloutBuffer] | None
+    rollout_buffer_kwargs: dict[str, Any] | None
+    fast_path: bool
+    stats_window_size: int
+    tensorboard_log: str | None
+    policy_kwargs: dict[str, Any] | None
+    verbose: int
+    seed: int | None
+    device: th.device | str
+    _init_setup_model: bool
 
 
 @contextmanager
 def _whole_sde_derivative(policy: ActorCriticPolicy) -> Iterator[None]:
     """SB3 detaches the features that gSDE's variance depends on, which would hide part of the KL from the Fisher."""
-    distribution = policy.action_dist
+    distribution = getattr(policy, "action_dist", None)
     if not isinstance(distribution, StateDependentNoiseDistribution):
         yield
         return
@@ -151,51 +183,54 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         self.critic_epsilon = critic_epsilon
         self._finish_init(_init_setup_model)
 
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        if self.normalize_advantage:
-            self._require_two_transitions()
-
-    @np.errstate(all="ignore")  # an overflow shows as a rejected step, which is logged
     def train(self) -> None:
         """Update the actor and the critic on the rollout buffer."""
-        networks, batch = self._start_update()
-        # Dropout or moving batch statistics would change the policy outside the trust region.
-        self._set_training_mode(False)
-        with _whole_sde_derivative(self.policy):
-            statistics = self._update_actor(networks.actor, batch)
-        if self.n_critic_updates:
-            statistics["value_loss"] = self._fit_critic(networks.critic, batch)
+        # All in evaluation mode: dropout or moving batch statistics would change the policy outside the trust region.
+        with self._updating() as networks, _whole_sde_derivative(self.policy):
+            batch = self._rollout_batch(networks, with_old=False)
+            statistics = self._update_actor(networks, batch)
+            if self.n_critic_updates:
+                statistics["value_loss"] = self._fit_critic(networks.critic, batch)
         self._n_updates += 1
         self._record(batch, **statistics)
 
-    def _surrogate(self, batch: Batch) -> Surrogate:
+    def _surrogate(self, batch: Batch, log_prob: np.ndarray) -> tuple[float, np.ndarray]:
+        """
+        A hook: return the estimate to be maximised, and its derivative with respect to each of ``log_prob``.
+
+        :param batch: The rollout, with the arrays ``log_probs`` (of π_old), ``advantages``, ``returns`` and ``values``.
+        :param log_prob: log π of the rollout's actions.
+        """
         advantages = standardize(batch.advantages) if self.normalize_advantage else batch.advantages
-        return SinglePath(batch.actions, batch.log_probs, advantages)
+        return single_path(log_prob, batch.log_probs, advantages)
 
     @abstractmethod
-    def _take_step(self, trial: Trial, direction: np.ndarray, curvature: float) -> float:
+    def _take_step(self, trial: Trial, direction: Vector, curvature: float) -> float:
         """
-        Move ``trial`` along the natural gradient.
+        A hook: move ``trial`` along the natural gradient.
 
         :param curvature: xᵀ(F + λI)x for the direction x, positive and finite.
         :return: The fraction of the full step that was taken, or 0 to have the actor put back.
         """
 
-    def _update_actor(self, actor: Part, batch: Batch) -> dict[str, float]:
-        surrogate = self._surrogate(batch)
-        if self.ent_coef:
-            surrogate = WithEntropy(surrogate, batch.actions, self.ent_coef)
-        jacobians = actor.linearize_in_chunks(batch.observations)
+    def _judged_inputs(self, batch: Batch) -> Inputs:
+        """The states and actions whose log π the surrogate is given. The rollout's come first."""
+        return batch.inputs
+
+    def _update_actor(self, networks: Networks, batch: Batch) -> dict[str, float]:
+        actor, family, inputs = networks.actor, networks.family, self._judged_inputs(batch)
+        objective = Objective(partial(self._surrogate, batch), self.ent_coef, len(batch))
+        jacobians = actor.linearize_in_chunks(inputs)
         outputs = joined_outputs(jacobians)
-        gradient = joined_vjp(jacobians, surrogate.gradient(self._family(outputs)))
-        if (rows := self._subsample(batch)) is not None:
-            jacobians = actor.linearize_in_chunks(take(batch.observations, rows))
-        metrics = [(jacobian, self._family(jacobian.outputs).fisher_product) for jacobian in jacobians]
+        policy = Quantities(family(outputs), inputs.actions)
+        gradient = joined_vjp(jacobians, policy.cotangent(objective.slopes(policy)))
+        if (rows := self._subsample(batch)) is not None or inputs is not batch.inputs:
+            jacobians = actor.linearize_in_chunks(batch.inputs if rows is None else batch.inputs.take(rows))
+        metrics = [(jacobian, family(jacobian.outputs).fisher_product) for jacobian in jacobians]
         fisher = gauss_newton_product(metrics, self.cg_damping)
         direction, curvature = conjugate_gradient(fisher, gradient, self.cg_max_steps)
 
-        trial = Trial(actor, outputs, self._family, batch, surrogate)
+        trial = Trial(networks, inputs, outputs, objective)
         is_usable = 0 < curvature < math.inf
         fraction = 0.0
         try:
@@ -215,10 +250,7 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         }
 
     def _subsample(self, batch: Batch) -> np.ndarray | None:
-        if self.sub_sampling_factor == 1:
-            return None
-        # At random: a stride that divides the number of envs would see some envs only.
-        return self._rng.permutation(len(batch))[:: self.sub_sampling_factor]
+        return None if self.sub_sampling_factor == 1 else batch.inputs.sampled_rows(self.sub_sampling_factor, self._rng)
 
     def _fit_critic(self, critic: Part, batch: Batch) -> float:
         if self.critic_update == "adam":
@@ -226,7 +258,7 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         losses = [
             trust_region_step(
                 critic,
-                batch.observations,
+                batch.inputs,
                 batch.returns,
                 self.critic_epsilon,
                 damping=self.cg_damping,
@@ -237,8 +269,8 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         ]
         return float(np.mean(losses))
 
-    def _critic_minibatches(self, batch: Batch) -> Iterator[tuple[Observations, np.ndarray]]:
+    def _critic_minibatches(self, batch: Batch) -> Iterator[tuple[Inputs, np.ndarray]]:
         for _ in range(self.n_critic_updates):
-            order = self._rng.permutation(len(batch))
-            for rows in chunks(len(batch), self.batch_size):
-                yield take(batch.observations, order[rows]), batch.returns.take(order[rows])
+            order = batch.inputs.shuffled_rows(self._rng)
+            for rows in slices(len(batch), self.batch_size):
+                yield batch.inputs.take(order[rows]), batch.returns.take(order[rows])

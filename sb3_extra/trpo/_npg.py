@@ -1,24 +1,25 @@
 """Natural policy gradient."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from typing_extensions import Unpack
 
-from sb3_extra.common.arguments import POSITIVE, Rule, extends_signature
-from sb3_extra.trpo._natural_gradient import NaturalGradientAlgorithm
+from sb3_extra.common.arguments import POSITIVE, Rule, inherits_arguments
+from sb3_extra.networks.linearization import Vector
+from sb3_extra.trpo._natural_gradient import NaturalGradientAlgorithm, SharedArguments
 from sb3_extra.trpo._solvers import trust_region_scale
 from sb3_extra.trpo._trial import Trial
 
 
+@inherits_arguments
 class NPG(NaturalGradientAlgorithm):
     """
     Natural policy gradient (Kakade 2001): TRPO's direction without its line search.
 
     :param step_size: The multiple of the natural gradient to step by, or a schedule. None scales the step so that its
         estimated KL is ``target_kl``; the true KL may be larger.
-    :param kwargs: The arguments that the family shares, as listed in ``NaturalGradientAlgorithm``.
     """
 
     algorithm_name = "NPG"
@@ -27,7 +28,6 @@ class NPG(NaturalGradientAlgorithm):
         "step_size": POSITIVE.or_schedule().or_none(),
     }
 
-    @extends_signature(NaturalGradientAlgorithm.__init__)
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
@@ -35,12 +35,12 @@ class NPG(NaturalGradientAlgorithm):
         learning_rate: float | Schedule = 1e-3,
         *,
         step_size: float | Schedule | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.step_size = step_size
         super().__init__(policy, env, learning_rate, **kwargs)
 
-    def _take_step(self, trial: Trial, direction: np.ndarray, curvature: float) -> float:
+    def _take_step(self, trial: Trial, direction: Vector, curvature: float) -> float:
         if self.step_size is None:
             scale = trust_region_scale(curvature, self._scheduled("target_kl"))
         else:

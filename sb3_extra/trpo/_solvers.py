@@ -3,11 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
+from sb3_extra.networks.linearization import Linearization, Vector
 
-from sb3_extra.networks.linearization import Linearization
-
-Product = Callable[[np.ndarray], np.ndarray]
+Product = Callable[[Vector], Vector]
 
 
 def gauss_newton_product(chunks: Sequence[tuple[Linearization, Product]], damping: float) -> Product:
@@ -19,7 +17,7 @@ def gauss_newton_product(chunks: Sequence[tuple[Linearization, Product]], dampin
     """
     n_rows = sum(len(jacobian.outputs) for jacobian, _ in chunks)
 
-    def product(vector: np.ndarray) -> np.ndarray:
+    def product(vector: Vector) -> Vector:
         total = damping * vector
         for jacobian, metric in chunks:
             total += jacobian.vjp(metric(jacobian.jvp(vector)) / n_rows)
@@ -29,14 +27,14 @@ def gauss_newton_product(chunks: Sequence[tuple[Linearization, Product]], dampin
 
 
 def conjugate_gradient(
-    product: Product, target: np.ndarray, max_steps: int, tolerance: float = 1e-6
-) -> tuple[np.ndarray, float]:
+    product: Product, target: Vector, max_steps: int, tolerance: float = 1e-6
+) -> tuple[Vector, float]:
     """
     Approximately solve A·x = ``target``, starting from zero. Return x and its curvature xᵀAx.
 
     Stops early once the residual is ``tolerance`` times the target, or at a direction without positive curvature.
     """
-    solution, residual, direction = np.zeros_like(target), target.copy(), target.copy()
+    solution, residual, direction = 0 * target, target, target
     squared = float(residual.dot(residual))
     small_enough = squared * tolerance**2
     for _ in range(max_steps):
@@ -47,7 +45,7 @@ def conjugate_gradient(
         if not 0 < curvature < math.inf:
             break
         solution += (squared / curvature) * direction
-        residual -= (squared / curvature) * image
+        residual = residual - (squared / curvature) * image
         previous, squared = squared, float(residual.dot(residual))
         direction = residual + (squared / previous) * direction
     return solution, float(solution.dot(target - residual))

@@ -1,13 +1,15 @@
 """Trying steps of the actor."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from sb3_extra.common.rollout import Batch
-from sb3_extra.networks.distributions import Family
-from sb3_extra.networks.seam import Part
-from sb3_extra.trpo._surrogates import Surrogate
+from sb3_extra.data.inputs import Inputs
+from sb3_extra.networks.linearization import Vector
+from sb3_extra.networks.quantities import Quantities, Slopes
+from sb3_extra.networks.seam import Networks
 
 
 class Outcome(NamedTuple):
@@ -18,29 +20,51 @@ class Outcome(NamedTuple):
     entropy: float
 
 
+class Objective(NamedTuple):
+    """
+    surrogate + ent_coef·entropy, to be maximised within a bound on the KL.
+
+    :param n_rows: How many of the first rows are the rollout's, over which the entropy and the KL are averaged.
+    """
+
+    surrogate: Callable[[np.ndarray], tuple[float, np.ndarray]]
+    ent_coef: float
+    n_rows: int
+
+    def outcome(self, policy: Quantities) -> Outcome:
+        kl, entropy = float(policy.kl[: self.n_rows].mean()), float(policy.entropy[: self.n_rows].mean())
+        return Outcome(self.surrogate(policy.log_prob)[0] + self.ent_coef * entropy, kl, entropy)
+
+    def slopes(self, policy: Quantities) -> Slopes:
+        by_entropy = (np.arange(len(policy.log_prob)) < self.n_rows) * (self.ent_coef / self.n_rows)
+        return Slopes(log_prob=self.surrogate(policy.log_prob)[1], entropy=by_entropy if self.ent_coef else 0.0)
+
+
 class Trial:
-    """Moves an actor from where it stands now, and measures it on a whole batch, where it now has ``outputs``."""
+    """
+    Moves the actor from where it stands now, and measures it on ``inputs``, where it now has ``outputs``.
 
-    def __init__(self, actor: Part, outputs: np.ndarray, family: Family, batch: Batch, surrogate: Surrogate) -> None:
-        self._actor, self._family, self._batch, self._surrogate = actor, family, batch, surrogate
-        self._origin = actor.get_vector()
+    ``start`` and ``outcome`` hold the ``objective``, ``kl`` and ``entropy`` before any move, and after the latest.
+    """
+
+    def __init__(self, networks: Networks, inputs: Inputs, outputs: np.ndarray, objective: Objective) -> None:
+        self._actor, self._family, self._inputs, self._objective = networks.actor, networks.family, inputs, objective
+        self._origin = self._actor.get_vector()
         # In double precision: a small step's KL and gain are differences of nearly equal numbers.
-        self._old = family(outputs.astype(np.float64))
-        self.start = Outcome(surrogate.value(self._old), 0.0, float(self._old.entropy(batch.actions).mean()))
-        self.outcome = self.start
+        self._old = self._family(outputs.astype(np.float64))
+        self.start = self.outcome = objective.outcome(Quantities(self._old, inputs.actions, self._old))
 
-    def move(self, step: np.ndarray) -> bool:
+    def move(self, step: Vector) -> bool:
         """Put the actor ``step`` from its origin and update ``outcome``. Return whether all is finite there."""
         weights = self._origin + step
-        if not np.isfinite(weights).all():
+        if not math.isfinite(abs(weights).max()):
             return False
         self._actor.set_vector(weights)
         try:
-            new = self._family(self._actor(self._batch.observations).astype(np.float64))
+            new = self._family(self._actor(self._inputs).astype(np.float64))
         except ValueError:  # torch's distributions refuse NaN, and a standard deviation of zero
             return False
-        entropy = float(new.entropy(self._batch.actions).mean())
-        self.outcome = Outcome(self._surrogate.value(new), float(new.kl_from(self._old).mean()), entropy)
+        self.outcome = self._objective.outcome(Quantities(new, self._inputs.actions, self._old))
         return bool(np.isfinite(self.outcome).all())
 
     def undo(self) -> None:

@@ -1,19 +1,21 @@
 """Trust Region Policy Optimization."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from typing_extensions import Unpack
 
-from sb3_extra.common.arguments import Rule, extends_signature, integer, real
-from sb3_extra.common.rollout import Batch
-from sb3_extra.networks.seam import Part
-from sb3_extra.trpo._natural_gradient import NaturalGradientAlgorithm
+from sb3_extra.common.arguments import Rule, inherits_arguments, integer, real
+from sb3_extra.data.batch import Batch
+from sb3_extra.networks.linearization import Vector
+from sb3_extra.networks.seam import Networks
+from sb3_extra.trpo._natural_gradient import NaturalGradientAlgorithm, SharedArguments
 from sb3_extra.trpo._solvers import backtrack, trust_region_scale
 from sb3_extra.trpo._trial import Trial
 
 
+@inherits_arguments
 class TRPO(NaturalGradientAlgorithm):
     """
     Trust Region Policy Optimization (Schulman et al. 2015, arXiv 1502.05477).
@@ -22,7 +24,6 @@ class TRPO(NaturalGradientAlgorithm):
 
     :param line_search_shrinking_factor: What a rejected step is multiplied by.
     :param line_search_max_iter: How many steps to try before keeping the actor as it is.
-    :param kwargs: The arguments that the family shares, as listed in ``NaturalGradientAlgorithm``.
     """
 
     algorithm_name = "TRPO"
@@ -32,7 +33,6 @@ class TRPO(NaturalGradientAlgorithm):
         "line_search_max_iter": integer(1),
     }
 
-    @extends_signature(NaturalGradientAlgorithm.__init__)
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
@@ -41,17 +41,17 @@ class TRPO(NaturalGradientAlgorithm):
         *,
         line_search_shrinking_factor: float = 0.8,
         line_search_max_iter: int = 10,
-        **kwargs: Any,
+        **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.line_search_shrinking_factor = line_search_shrinking_factor
         self.line_search_max_iter = line_search_max_iter
         super().__init__(policy, env, learning_rate, **kwargs)
 
-    def _update_actor(self, actor: Part, batch: Batch) -> dict[str, float]:
-        statistics = super()._update_actor(actor, batch)
+    def _update_actor(self, networks: Networks, batch: Batch) -> dict[str, float]:
+        statistics = super()._update_actor(networks, batch)
         return {**statistics, "is_line_search_success": statistics["step_fraction"] > 0}
 
-    def _take_step(self, trial: Trial, direction: np.ndarray, curvature: float) -> float:
+    def _take_step(self, trial: Trial, direction: Vector, curvature: float) -> float:
         target_kl = self._scheduled("target_kl")
         step = trust_region_scale(curvature, target_kl) * direction
 

@@ -1,8 +1,8 @@
 """TRPO with the vine sampler."""
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar
+from itertools import count
+from typing import ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -12,22 +12,30 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+from typing_extensions import Unpack
 
-from sb3_extra.common.arguments import Rule, extends_signature, integer
-from sb3_extra.common.rollout import Batch, Rollout, time_limit_observations
-from sb3_extra.data.observations import stack
-from sb3_extra.trpo._surrogates import Surrogate, Vine
+from sb3_extra.common.arguments import Rule, inherits_arguments, integer
+from sb3_extra.data.batch import Batch
+from sb3_extra.data.inputs import Inputs, join
+from sb3_extra.data.rollout import Rollout, merge_leading
+from sb3_extra.networks.custom import CustomNetworks
+from sb3_extra.trpo._natural_gradient import SharedArguments
+from sb3_extra.trpo._surrogates import Vine
 from sb3_extra.trpo._trpo import TRPO
-from sb3_extra.vec_env._finite import InputGuard
+from sb3_extra.vec_env._stepper import StepFunction, Stepper
 from sb3_extra.vec_env._time_travel import TimeTraveller
 
-Step = Callable[[np.ndarray], VecEnvStepReturn]
+
+class _Arguments(SharedArguments, total=False):
+    line_search_shrinking_factor: float
+    line_search_max_iter: int
 
 
 class _StopRequestedError(Exception):
     """A callback returned False in the middle of a branch."""
 
 
+@inherits_arguments
 class VineTRPO(TRPO):
     """
     TRPO with the paper's second sampler (Schulman et al. 2015, section 5.2).
@@ -41,9 +49,8 @@ class VineTRPO(TRPO):
 
     :param n_branch_states: States to branch from in each rollout, rounded up to a multiple of the number of envs. At
         most all states are used.
-    :param n_branches: Actions to try in each. Of a Discrete space with no more than this, each is tried once.
+    :param n_branches: Actions to try in each. Where there are no more than this, a stock policy tries each once.
     :param branch_length: The most steps in a branch, after which the critic estimates the rest.
-    :param kwargs: TRPO's arguments.
     """
 
     algorithm_name = "VineTRPO"
@@ -56,7 +63,6 @@ class VineTRPO(TRPO):
 
     _vine: Vine | None = None
 
-    @extends_signature(TRPO.__init__)
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
@@ -66,7 +72,7 @@ class VineTRPO(TRPO):
         n_branch_states: int = 128,
         n_branches: int = 4,
         branch_length: int = 16,
-        **kwargs: Any,
+        **kwargs: Unpack[_Arguments],
     ) -> None:
         self.n_branch_states = n_branch_states
         self.n_branches = n_branches
@@ -79,83 +85,99 @@ class VineTRPO(TRPO):
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_traveller", "_branch_steps", "_vine"]
 
-    def _collect(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer) -> Rollout | None:
-        self._traveller = TimeTraveller(env)
+    def _collect(
+        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, step_env: StepFunction | None = None
+    ) -> Rollout | None:
+        self._traveller, self._vine, times = TimeTraveller(env), None, count()
         self._traveller.check()
         n_times = math.ceil(self.n_branch_states / env.num_envs)
-        self._branch_steps = set(self._rng.permutation(rollout_buffer.buffer_size)[:n_times].tolist())
-        return super()._collect(env, callback, rollout_buffer)
+        self._branch_steps = set(self._rng.permutation(buffer.buffer_size)[:n_times].tolist())
 
-    def _before_step(self, step: int) -> None:
-        if step in self._branch_steps:
-            self._traveller.save(step)
+        def save_and_step(actions: np.ndarray) -> VecEnvStepReturn:
+            if (time := next(times)) in self._branch_steps:
+                self._traveller.save(time)
+            return env.step(actions)
+
+        return super()._collect(env, callback, buffer, save_and_step)
 
     def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
         super()._finish_rollout(rollout, buffer, callback)
-        times = sorted(self._branch_steps)
+        times, rows = sorted(self._branch_steps), np.arange(rollout.rewards.size).reshape(rollout.rewards.shape)
         try:
             with self._traveller.detour() as step:
-                vines = [self._grow(time, rollout.parameters[time], step, callback) for time in times]
+                stepper = self._stepper(self._traveller.env, step)
+                vines = [self._grow(time, rollout.inputs.take(rows[time]), stepper, callback) for time in times]
         except _StopRequestedError:
             return False
         actions, log_proposal, returns = (np.concatenate(part, axis=1) for part in zip(*vines, strict=True))
         advantages = returns - returns.mean(axis=0)
         if self.normalize_advantage:
             advantages /= advantages.std() + 1e-8
-        rows = np.arange(rollout.rewards.size).reshape(rollout.rewards.shape)[times].ravel()
-        self._vine = Vine(rows, actions, log_proposal, advantages, rollout.rewards.size)
+        self._vine = Vine(rows[times].ravel(), actions, log_proposal, advantages)
         return True
 
-    def _surrogate(self, batch: Batch) -> Surrogate:
+    def _judged_inputs(self, batch: Batch) -> Inputs:
         if self._vine is None:
             raise RuntimeError("VineTRPO.train() needs the branches that collect_rollouts() makes")
-        return self._vine
+        states = batch.inputs.take(np.tile(self._vine.rows, len(self._vine.actions)))
+        return join([batch.inputs, states._replace(actions=merge_leading(self._vine.actions))])
+
+    def _surrogate(self, batch: Batch, log_prob: np.ndarray) -> tuple[float, np.ndarray]:
+        assert self._vine is not None
+        value, slopes = self._vine.surrogate(log_prob[len(batch) :])
+        return value, np.pad(slopes, (len(batch), 0))
+
+    def _first_actions(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Return the actions to try in these states, and their log q."""
+        networks, space = self._bound_networks(), self.action_space
+        # A policy's own ``forward`` may rule actions out, so it must choose them.
+        if (
+            isinstance(space, spaces.Discrete)
+            and space.n <= self.n_branches
+            and not isinstance(networks, CustomNetworks)
+        ):
+            actions = np.stack([np.full((self.n_envs, 1), action) for action in range(space.n)])
+            return actions, np.zeros(actions.shape[:2])
+        tries = [networks.act(inputs, draw) for draw in networks.family.noise(self._rng, self.n_branches, self.n_envs)]
+        return np.stack([each.actions for each in tries]), np.stack([networks.log_probs(each) for each in tries])
 
     def _grow(
-        self, time: int, parameters: np.ndarray, step: Step, callback: BaseCallback
+        self, time: int, inputs: Inputs, stepper: Stepper, callback: BaseCallback
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Branch from every env's state at ``time``. Return the first actions, their log q and their returns."""
-        family, space = self._family, self.action_space
-        if isinstance(space, spaces.Discrete) and space.n <= self.n_branches:
-            first_actions = np.stack([np.full((self.n_envs, 1), action) for action in range(space.n)])
-            log_proposal = np.zeros(first_actions.shape[:2])
-        else:
-            draws = family.noise(self._rng, self.n_branches, self.n_envs)
-            first_actions = np.stack([family.sample(parameters, draw) for draw in draws])
-            log_proposal = np.stack([family(parameters).log_prob(actions) for actions in first_actions])
+        first_actions, log_proposal = self._first_actions(inputs)
         # Common random numbers: the policy's noise is shared here, and the env's generator is in the snapshot.
-        noise = family.noise(self._rng, self.branch_length - 1, self.n_envs)
+        noise = self._bound_networks().family.noise(self._rng, self.branch_length - 1, self.n_envs)
         returns = []
         for actions in first_actions:
             self._traveller.restore(time)
-            returns.append(self._branch_returns(actions, noise, step, callback))
+            returns.append(self._branch_returns(actions, noise, stepper, callback))
         return first_actions, log_proposal, np.stack(returns)
 
-    def _branch_returns(self, actions: np.ndarray, noise: np.ndarray, step: Step, callback: BaseCallback) -> np.ndarray:
+    def _branch_returns(
+        self, actions: np.ndarray, noise: np.ndarray, stepper: Stepper, callback: BaseCallback
+    ) -> np.ndarray:
         """Take ``actions`` and then follow the policy. Return each env's discounted return."""
-        guard = InputGuard(self._vec_normalize_env)
         returns, discounts = np.zeros(self.n_envs), np.ones(self.n_envs)
         # Callbacks count episodes by ``dones``, and a branch's end is no episode's.
         no_dones = np.zeros(self.n_envs, dtype=bool)
         for index in range(self.branch_length):
-            clipped_actions = self._adapter.actions(actions, self.policy.squash_output)
-            new_obs, rewards, dones, infos = step(clipped_actions)
+            step = stepper.step(actions, self.num_timesteps + self.n_envs)
             self.num_timesteps += self.n_envs
-            any_done = np.count_nonzero(dones)
-            guard.check(self.num_timesteps, new_obs, rewards, infos, dones.nonzero()[0].tolist())
-            if not self._notify(callback, actions, clipped_actions, new_obs, rewards, no_dones, infos):
+            callback.update_locals(step._replace(dones=no_dones).as_locals(None))
+            if not callback.on_step():
                 raise _StopRequestedError
 
-            returns += discounts * rewards.astype(np.float32)  # as the rollout buffer holds them
+            returns += discounts * step.rewards.astype(np.float32)  # as the rollout buffer holds them
             discounts *= self.gamma
-            if any_done:
-                if finals := time_limit_observations(dones, infos):
-                    values = self._state_values(self._adapter.observations(stack(list(finals.values()))))
-                    returns[list(finals)] += discounts[list(finals)] * values
-                discounts[dones] = 0.0
+            if stepper.ended:
+                if truncations := stepper.cut_short(step):
+                    envs, finals = truncations
+                    returns[envs] += discounts[envs] * self._state_values(finals)
+                discounts[step.dones] = 0.0
                 if not discounts.any():
                     return returns
-            observations = self._adapter.observations(new_obs)
+            inputs = stepper.inputs(step.new_obs)
             if index < len(noise):
-                actions = self._family.sample(self._bound_networks().actor.outputs(observations), noise[index])
-        return returns + discounts * self._state_values(observations)
+                actions = self._bound_networks().act(inputs, noise[index]).actions
+        return returns + discounts * self._state_values(inputs)

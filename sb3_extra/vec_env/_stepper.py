@@ -25,6 +25,12 @@ class Step(NamedTuple):
     dones: np.ndarray
     infos: list[dict[str, Any]]
 
+    def as_locals(self, n_steps: int | None) -> dict[str, Any]:
+        return dict(zip(_LOCALS, (*self, n_steps), strict=True))
+
+
+_LOCALS = (*Step._fields, "n_steps")
+
 
 class Stepper:
     """

@@ -99,7 +99,7 @@ class TimeTraveller:
     """
 
     def __init__(self, env: VecEnv) -> None:
-        self._env = env
+        self.env = env
         wrappers = []
         while isinstance(env, VecEnvWrapper):
             wrappers.append(env)
@@ -155,7 +155,7 @@ class TimeTraveller:
         for normalizer in training:
             normalizer.training = False
         try:
-            observations, rewards, dones, infos = self._env.step(actions)
+            observations, rewards, dones, infos = self.env.step(actions)
         finally:
             for normalizer in training:
                 normalizer.training = True

@@ -55,11 +55,11 @@ def contents(model):
 
 def assert_true_to_the_env(batch):
     """Check each transition's reward, ending and successor against what ``CountingEnv`` did."""
-    name, episode, t = batch.observations.T
+    name, episode, t = batch.inputs.observations.T
     last = t + 1 == 3 + 4 * name
-    np.testing.assert_array_equal(batch.rewards, code(batch.observations))
+    np.testing.assert_array_equal(batch.rewards, code(batch.inputs.observations))
     np.testing.assert_array_equal(batch.terminated, last & (episode % 2 == 1))
     expected = np.stack([name, episode, np.where(last, CountingEnv.FAR, t + 1)], axis=1)
     for column in range(3):
-        successors = batch.next_values(batch.states()[:, column])
+        successors = batch.next_values(batch.states().observations[:, column])
         np.testing.assert_array_equal(successors, np.where(batch.terminated, 0, expected[:, column]))

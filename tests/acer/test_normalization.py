@@ -29,7 +29,7 @@ def test_what_is_replayed_has_the_statistics_of_now():
     model = collector(env).learn(40)
     env.obs_rms.mean[:], env.obs_rms.var[:], env.ret_rms.var = 1, 4, np.float64(1e8)
     raw, replayed = contents(model), replayed_whole(model)
-    np.testing.assert_allclose(replayed.states(), np.clip((raw.states() - 1) / 2, -10, 10))
+    np.testing.assert_allclose(replayed.states().observations, np.clip((raw.states().observations - 1) / 2, -10, 10))
     np.testing.assert_allclose(replayed.rewards, raw.rewards / 1e4)
 
 
@@ -38,11 +38,16 @@ def test_frames_stacked_outside_are_stored_raw_across_rollouts_and_resets():
     plain = collector(VecFrameStack(counting_envs(3), 3))
     for model in (normalized, plain):
         model.learn(45).learn(100, Hook(lambda hook: hook.n_calls < 8)).learn(30, reset_num_timesteps=False)
-    np.testing.assert_array_equal(np.nan_to_num(contents(normalized).states()), contents(plain).states())
+    np.testing.assert_array_equal(
+        np.nan_to_num(contents(normalized).states().observations), contents(plain).states().observations
+    )
 
 
 MIXED = spaces.Dict(image=IMAGE, vector=VECTOR)
+BYTES = spaces.Box(-100, 100, (3,), np.int8)
 PIPELINES = {
+    "integers": (BYTES, VecNormalize),
+    "stacked integers": (BYTES, lambda env: VecFrameStack(VecNormalize(env), 2)),
     "plain": (VECTOR, lambda env: VecNormalize(env)),
     "rewards-only": (IMAGE, lambda env: VecFrameStack(VecNormalize(env, norm_obs=False), 2)),
     "stack-inside": (VECTOR, lambda env: VecNormalize(VecFrameStack(env, 3), norm_reward=False)),
@@ -77,7 +82,7 @@ def test_with_frozen_statistics_replay_gives_just_what_the_policy_saw(name):
 def test_images_stay_uint8(norm_obs):
     env = VecNormalize(toy_envs(observation_space=IMAGE), norm_obs=norm_obs)
     model = collector(env, policy_kwargs={"features_extractor_class": SmallExtractor}).learn(10)
-    assert contents(model).states().dtype == np.uint8
+    assert contents(model).states().observations.dtype == np.uint8
 
 
 def test_rewards_that_a_callback_changes_are_replayed_as_changed():
@@ -88,7 +93,7 @@ def test_rewards_that_a_callback_changes_are_replayed_as_changed():
     env.ret_rms.var = np.float64(9)
     model = collector(env).learn(10, Hook(add_bonus))
     stored = contents(model)
-    np.testing.assert_allclose(stored.rewards, stored.actions[:, 0] + 0.05 + 3, atol=0.051)
+    np.testing.assert_allclose(stored.rewards, stored.inputs.actions[:, 0] + 0.05 + 3, atol=0.051)
 
 
 class Scaled(VecEnvWrapper):

@@ -59,7 +59,7 @@ def test_a_subclass_runs_on_torch_and_may_mask_actions(capsys):
             return self.action_dist.proba_distribution(self.action_net(latent_pi) + th.tensor([0, 0, -th.inf]))
 
     model = ACER(Masked, toy_envs(), verbose=1, **SMALL).learn(32)
-    assert "Using torch: the policy is a custom class, Masked" in capsys.readouterr().out
+    assert "Using torch: the policy has its own Masked._get_action_dist_from_latent" in capsys.readouterr().out
     assert model.logger.name_to_value["train/skipped_fraction"] == 0
     assert {int(action) for action in model.env.envs[0].unwrapped.actions} == {0, 1}
 

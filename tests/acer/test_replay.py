@@ -48,10 +48,10 @@ def test_resets_and_interrupted_rollouts_do_not_join_unrelated_steps():
 def test_stores_unclipped_actions_and_the_whole_behaviour_distribution():
     model = collector(toy_envs(action_space=spaces.Box(-0.1, 0.1, (2,))), policy_kwargs={"log_std_init": 0.5})
     stored = contents(model.learn(20))
-    mean = model.policy.get_distribution(th.as_tensor(stored.observations, device=model.device)).distribution.loc
+    mean = model.policy.get_distribution(th.as_tensor(stored.inputs.observations, device=model.device)).distribution.loc
     np.testing.assert_allclose(stored.behaviour[:, :2], mean.detach().cpu(), atol=1e-6)
     np.testing.assert_allclose(stored.behaviour[:, 2:], 0.5)
-    assert np.abs(stored.actions).max() > 1
+    assert np.abs(stored.inputs.actions).max() > 1
 
 
 def test_an_atari_transition_takes_little_more_than_one_observation():
@@ -66,8 +66,8 @@ def test_an_atari_transition_takes_little_more_than_one_observation():
         buffer.add(rollout)
     measured, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert contents(model).observations.dtype == np.uint8
-    assert buffer.nbytes == 400 * (4 * 84 * 84 * 1.05 + 46)
+    assert contents(model).inputs.observations.dtype == np.uint8
+    assert buffer.nbytes == 400 * (4 * 84 * 84 * 1.05 + 46) + 4 * 84 * 84  # with room for one more final observation
     assert buffer.nbytes <= measured <= 400 * 4 * 84 * 84 * 1.06
 
 

@@ -9,8 +9,9 @@ from gymnasium import spaces
 from torch.distributions import Categorical, Normal, kl_divergence
 
 from sb3_extra import ACER
-from sb3_extra.acer._networks import FastAcerNetworks, TorchAcerNetworks
 from sb3_extra.acer._updates import encode_actions
+from sb3_extra.networks.fast.networks import FastNetworks
+from sb3_extra.networks.stock import StockNetworks
 from tests.helpers import History, SmallExtractor, collect, toy_envs, weights
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([1, 4]))
@@ -78,7 +79,7 @@ def projected_loss(objective, kl, statistics, trust_region):
 def assert_steps_down(model, batch, loss):
     gradients = th.autograd.grad(loss, list(model.policy.parameters()), materialize_grads=True)
     before = weights(model)
-    statistics = model._current_update()(batch)
+    statistics = model._current_update(model._current_networks())(batch)
     np.testing.assert_allclose(before - weights(model), th.cat([each.ravel() for each in gradients]), atol=2e-5)
     return statistics
 
@@ -86,8 +87,8 @@ def assert_steps_down(model, batch, loss):
 @pytest.mark.parametrize("trust_region", [True, False])
 def test_the_discrete_update_and_its_statistics_are_the_papers(trust_region):
     model, batch = off_policy_model(spaces.Discrete(3), trust_region=trust_region)
-    policy, size, states = model.policy, len(batch.rewards), th.as_tensor(batch.states())
-    taken = th.arange(size), th.as_tensor(batch.actions[:, 0])
+    policy, size, states = model.policy, len(batch.rewards), th.as_tensor(batch.states().observations)
+    taken = th.arange(size), th.as_tensor(batch.inputs.actions[:, 0])
     all_probs = policy.get_distribution(states).distribution.probs
     all_q = policy.value_net(policy.mlp_extractor.forward_critic(policy.extract_features(states)))
     all_values = (all_probs * all_q).sum(1).detach()
@@ -124,14 +125,14 @@ def test_the_discrete_update_and_its_statistics_are_the_papers(trust_region):
 def test_the_continuous_update_is_the_papers(use_q_opc, learn_std, trust_region):
     settings = {"use_q_opc": use_q_opc, "learn_std": learn_std, "trust_region": trust_region, "n_sdn_samples": 3}
     model, batch = off_policy_model(BOX, **settings)
-    policy, size, states = model.policy, len(batch.rewards), th.as_tensor(batch.states())
+    policy, size, states = model.policy, len(batch.rewards), th.as_tensor(batch.states().observations)
     mean = policy.get_distribution(states[:size]).distribution.loc
     statistics = th.cat((mean, policy.log_std.expand(size, 2)), 1) if learn_std else mean
     pi = Normal(statistics[:, :2], (statistics[:, 2:] if learn_std else policy.log_std.detach()).exp())
     mu = Normal(th.as_tensor(batch.behaviour[:, :2]), th.as_tensor(batch.behaviour[:, 2:]).exp())
     noise = copy.deepcopy(model._rng).standard_normal((4, size, 2), dtype=np.float32)
     *samples, fresh = (pi.loc + pi.scale * th.as_tensor(noise)).detach()
-    taken, low, high = th.as_tensor(batch.actions), th.as_tensor(BOX.low), th.as_tensor(BOX.high)
+    taken, low, high = th.as_tensor(batch.inputs.actions), th.as_tensor(BOX.low), th.as_tensor(BOX.high)
     all_values = policy.predict_values(states)[:, 0]
     values = all_values[:size]
 
@@ -163,7 +164,7 @@ def test_the_fast_path_learns_what_torch_does(name, learn_std):
     fast, slow = (
         make(SPACES[name], learn_std=learn_std, delta=0.1, fast_path=flag).learn(63) for flag in (True, False)
     )
-    assert (type(fast._networks), type(slow._networks)) == (FastAcerNetworks, TorchAcerNetworks)
+    assert (type(fast._networks), type(slow._networks)) == (FastNetworks, StockNetworks)
     np.testing.assert_allclose(weights(fast), weights(slow), atol=1e-4)
     np.testing.assert_allclose(*(each.average_policy.parameters_to_vector() for each in (fast, slow)), atol=1e-5)
     np.testing.assert_allclose(fast.rollout_buffer.values, slow.rollout_buffer.values, atol=1e-3)

@@ -8,6 +8,7 @@ To adapt a test, subclass what ``contract`` returns.
 
 from tests.contract.arguments import ArgumentContract
 from tests.contract.callbacks import CallbackContract
+from tests.contract.failures import FailureContract
 from tests.contract.files import FileContract
 from tests.contract.inputs import InputContract
 from tests.contract.pipelines import PipelineContract
@@ -21,5 +22,5 @@ def contract(algorithm, refused_actions=(), steps=64, **settings):
     :param settings: Arguments that make it small.
     """
     attributes = {"algorithm": algorithm, "refused_actions": refused_actions, "steps": steps, "settings": settings}
-    parts = ArgumentContract, InputContract, FileContract, CallbackContract, PipelineContract
+    parts = ArgumentContract, InputContract, FailureContract, FileContract, CallbackContract, PipelineContract
     return type(f"{algorithm.__name__}Contract", parts, attributes)

@@ -6,10 +6,10 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.preprocessing import get_action_dim
 
+from sb3_extra.data.inputs import Inputs
 from sb3_extra.networks.fast.networks import FastNetworks
-from sb3_extra.networks.torch_networks import TorchNetworks
+from sb3_extra.networks.stock import StockNetworks
 
 layers = st.lists(st.integers(1, 12), max_size=3)
 architectures = st.fixed_dictionaries(
@@ -37,8 +37,8 @@ def build(architecture, seed, rows):
     assert FastNetworks.obstacle(policies[0]) is None
     space = architecture["observation_space"]
     space.seed(seed)
-    observations, slow = np.array([space.sample() for _ in range(rows)]), TorchNetworks(policies[1])
-    slow.prepare(observations, np.zeros((rows, get_action_dim(architecture["action_space"]))))
+    observations, slow = Inputs(np.array([space.sample() for _ in range(rows)])), StockNetworks(policies[1])
+    slow.prepare(observations)
     return FastNetworks(policies[0]), slow, policies, observations
 
 
@@ -70,7 +70,7 @@ def test_outputs_and_jacobian_products(architecture, seed, rows):
         tangent = rng.normal(size=len(ours.get_vector())).astype(np.float32)
         close(centre(ours(observations), space), centre(expected.outputs, space))
         close(np.roll(actual.vjp(cotangent), shift), expected.vjp(cotangent))
-        close(centre(actual.jvp(tangent), space), centre(expected.jvp(np.roll(tangent, shift)), space))
+        close(centre(actual.jvp(tangent), space), centre(expected.jvp(th.tensor(np.roll(tangent, shift))), space))
 
 
 @given(architectures, seeds, st.sampled_from([0.1, np.inf]), st.lists(st.booleans(), min_size=2, max_size=5))
@@ -80,13 +80,14 @@ def test_optimiser_steps_and_state(architecture, seed, max_norm, critic_only):
         assert fast.refresh(policies[0])
         for networks in (fast, slow):
             rng = np.random.default_rng([seed, step])
-            parameters, values = networks.forward(observations)
+            run = networks.run(observations)
+            parameters, values = run.actor, run.critic
             by_values = rng.normal(size=values.shape)
             if only_critic:
                 assert networks.critic.descend(networks.critic.linearize(observations).vjp(by_values))
             else:
                 by_parameters = centre(rng.normal(size=parameters.shape), architecture["action_space"])
-                assert networks.descend(by_parameters, by_values, max_norm)
+                assert run.descend(by_parameters, by_values, max_norm)
     for ours, theirs in zip(*(policy.parameters() for policy in policies), strict=True):
         np.testing.assert_allclose(ours.detach(), theirs.detach(), atol=2e-4)
         state, expected = policies[0].optimizer.state[ours], policies[1].optimizer.state[theirs]

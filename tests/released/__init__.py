@@ -41,10 +41,8 @@ def describe_replay(model):
     batch = model.replay_buffer.sample(200, model.n_steps, np.random.default_rng(0))
     return {
         "transitions": len(model.replay_buffer),
-        **{
-            name: np.unique(getattr(batch, name)).tolist()
-            for name in ("observations", "actions", "rewards", "behaviour")
-        },
+        **{name: np.unique(getattr(batch.inputs, name)).tolist() for name in ("observations", "actions")},
+        **{name: np.unique(getattr(batch, name)).tolist() for name in ("rewards", "behaviour")},
     }
 
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 from sb3_extra import VineTRPO
-from sb3_extra.networks.distributions import CategoricalFamily, GaussianFamily
+from sb3_extra.networks.distributions import CategoricalFamily
 from sb3_extra.trpo._surrogates import Vine
 from sb3_extra.vec_env._time_travel import TimeTraveller
 from tests.contract.pipelines import subprocess_envs
@@ -160,24 +160,18 @@ def test_a_branch_is_discounted_and_bootstraps_unless_it_terminates(
 
 def test_with_every_action_tried_the_surrogate_is_the_expected_return():
     logits, returns = np.log([[0.5, 0.5], [0.2, 0.8]]), np.array([[1.0], [3.0]])
-    vine = Vine(np.array([1]), np.array([[[0]], [[1]]]), np.zeros((2, 1)), returns, 2)
-    assert vine.value(CategoricalFamily([2])(logits)) == pytest.approx(0.2 * 1 + 0.8 * 3)
+    vine = Vine(np.array([1]), np.array([[[0]], [[1]]]), np.zeros((2, 1)), returns)
+    assert vine.surrogate(CategoricalFamily([2])(logits).log_probs[1])[0] == pytest.approx(0.2 * 1 + 0.8 * 3)
 
 
 def test_the_sampled_surrogate_and_its_gradient_match_autograd():
-    rng, rows = np.random.default_rng(0), np.array([4, 1])
-    values, actions, (log_proposal, returns) = (
-        rng.normal(size=(5, 4)),
-        rng.normal(size=(3, 2, 2)),
-        rng.normal(size=(2, 3, 2)),
-    )
-    parameters = th.tensor(values, requires_grad=True)
-    normal = th.distributions.Normal(parameters[rows, :2], parameters[rows, 2:].exp())
-    ratios = (normal.log_prob(th.tensor(actions)).sum(-1) - th.tensor(log_proposal)).exp()
+    log_prob, log_proposal, returns = np.random.default_rng(0).normal(size=(3, 3, 2))
+    tensor = th.tensor(log_prob, requires_grad=True)
+    ratios = (tensor - th.tensor(log_proposal)).exp()
     expected = ((ratios * th.tensor(returns)).sum(0) / ratios.sum(0)).mean()
-    vine, new = Vine(rows, actions, log_proposal, returns, 5), GaussianFamily(2)(values)
-    assert vine.value(new) == pytest.approx(expected.item())
-    np.testing.assert_allclose(vine.gradient(new), th.autograd.grad(expected, parameters)[0], atol=1e-9)
+    value, slopes = Vine(np.array([4, 1]), np.zeros((3, 2, 1)), log_proposal, returns).surrogate(log_prob.ravel())
+    assert value == pytest.approx(expected.item())
+    np.testing.assert_allclose(slopes, th.autograd.grad(expected, tensor)[0].ravel(), atol=1e-9)
 
 
 def test_stopping_in_a_branch_puts_the_env_back():

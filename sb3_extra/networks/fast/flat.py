@@ -24,7 +24,7 @@ class FlatParameters:
         self._addresses = self._current_addresses()
 
     def _current_addresses(self) -> list[int]:
-        return [parameter.data_ptr() for parameter in self.parameters]
+        return list(map(th.Tensor.data_ptr, self.parameters))
 
     def is_bound(self) -> bool:
         """False once something has assigned to a parameter's ``data``, as ``load_from_vector`` does."""

@@ -15,7 +15,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
-from sb3_extra.common.policies import MlpPolicy
+from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.rollout import Decision
 from sb3_extra.networks.fast.adam import FlatAdam
 from sb3_extra.networks.fast.flat import FlatParameters, split_like
 from sb3_extra.networks.fast.mlp import Mlp, column_sums
@@ -27,7 +28,8 @@ from sb3_extra.networks.fast.obstacles import (
     optimizer_obstacle,
 )
 from sb3_extra.networks.linearization import Linearization
-from sb3_extra.networks.seam import Networks, Part
+from sb3_extra.networks.sb3_distributions import family_of
+from sb3_extra.networks.seam import Networks, Part, Pass
 
 _DISTRIBUTIONS = (
     CategoricalDistribution,
@@ -94,11 +96,11 @@ class FastPart(Part):
             cotangent = cotangent[:, :size].copy()
         self.mlp.vjp(trace, slopes, cotangent, out)
 
-    def outputs(self, observations: Any) -> np.ndarray:
-        return self.forward(self.features(observations))[0]
+    def outputs(self, inputs: Inputs) -> np.ndarray:
+        return self.forward(self.features(inputs.observations))[0]
 
-    def linearize(self, observations: Any) -> Linearization:
-        outputs, trace = self.forward(self.features(observations))
+    def linearize(self, inputs: Inputs) -> Linearization:
+        outputs, trace = self.forward(self.features(inputs.observations))
         slopes = self.mlp.slopes(trace)
 
         def vjp(cotangent: np.ndarray) -> np.ndarray:
@@ -130,47 +132,78 @@ def _append(rows: np.ndarray, constant: np.ndarray) -> np.ndarray:
     return joined
 
 
+class FastPass(Pass):
+    def __init__(self, networks: "FastNetworks", inputs: Inputs) -> None:
+        self._networks, features = networks, networks.actor.features(inputs.observations)
+        self.actor, self._actor_trace = networks.actor.forward(features)
+        self.critic, self._critic_trace = networks.critic.forward(features)
+
+    def head(self, name: str, columns: np.ndarray, learn: bool) -> np.ndarray:
+        n_samples, n_rows, size = columns.shape
+        features = self._critic_trace[0]
+        inputs = np.empty((n_samples, n_rows, features.shape[1] + size), dtype=np.float32)
+        inputs[..., :-size], inputs[..., -size:] = features[:n_rows], columns
+        outputs, trace = self._networks.heads[name].forward(inputs.reshape(n_samples * n_rows, -1))
+        if learn:
+            self._head = name, trace
+        return outputs.reshape(n_samples, n_rows)
+
+    def descend(
+        self, actor: np.ndarray, critic: np.ndarray, max_grad_norm: float, head: Any = None, extra_loss: Any = None
+    ) -> bool:
+        networks = self._networks
+        passes = [("actor", self._actor_trace, actor), ("critic", self._critic_trace, critic)]
+        if head is not None:
+            passes.append((*self._head, head.reshape(-1, 1)))
+        for name, trace, cotangent in passes:
+            part = networks.heads[name]
+            part.backward(trace, part.mlp.slopes(trace), cotangent, networks.gradients[name])
+        return networks.adam.step(networks.flat.gradient, max_grad_norm)
+
+
+def _stacks(policy: ActorCriticPolicy) -> dict[str, tuple[list[nn.Module], list[th.Tensor]]]:
+    """The layers and the parameters of each MLP: the actor, the critic, and ACER's advantage network."""
+    layers = {
+        "actor": [*policy.mlp_extractor.policy_net, policy.action_net],
+        "critic": [*policy.mlp_extractor.value_net, policy.value_net],
+    }
+    if (network := policy._modules.get("advantage_net")) is not None:
+        layers["advantage_net"] = list(network) if type(network) is nn.Sequential else [network]
+    stacks = {name: (modules, layer_parameters(modules)) for name, modules in layers.items()}
+    if isinstance(policy.action_dist, DiagGaussianDistribution):
+        stacks["actor"][1].append(policy.log_std)
+    return stacks
+
+
+def _identify(policy: ActorCriticPolicy) -> list[object]:
+    members = (each for stack in _stacks(policy).values() for group in stack for each in group)
+    return [policy, policy.optimizer, policy.action_dist, *members]
+
+
 class FastNetworks(Networks):
-    """Runs a policy for which ``obstacle`` found nothing."""
+    """Runs a stock policy for which ``obstacle`` found nothing."""
 
     actor: FastPart
     critic: FastPart
 
-    #: The policy classes whose computation is known. A subclass of one may compute anything.
-    known_policies: tuple[type, ...] = (ActorCriticPolicy, MlpPolicy)
-
     def __init__(self, policy: ActorCriticPolicy) -> None:
-        self._identity = self._identify(policy)
-        (actor, actor_parameters), (critic, critic_parameters), *_ = self._stacks(policy)
-        self.flat = flat = FlatParameters(self._parameters(policy))
-        split, end = sum(map(th.numel, actor_parameters)), sum(map(th.numel, actor_parameters + critic_parameters))
-        self.actor = FastPart(policy, actor, actor_parameters, flat.values[:split])
-        self.critic = FastPart(policy, critic, critic_parameters, flat.values[split:end])
+        self.policy, self.family, self._identity = policy, family_of(policy.action_dist), _identify(policy)
+        stacks = _stacks(policy)
+        self.flat = flat = FlatParameters(each for _, parameters in stacks.values() for each in parameters)
         self.adam = LazyAdam(policy.optimizer, flat.parameters, flat.values)
-        gradients = flat.split(flat.gradient)
-        self._actor_gradients = gradients[: len(actor_parameters)]
-        self._critic_gradients = gradients[len(actor_parameters) :][: len(critic_parameters)]
+        self.heads: dict[str, FastPart] = {}
+        self.gradients: dict[str, list[np.ndarray]] = {}
+        span = slice(0, 0)
+        for name, (modules, parameters) in stacks.items():
+            span = slice(span.stop, span.stop + sum(map(th.numel, parameters)))
+            self.heads[name] = FastPart(policy, modules, parameters, flat.values[span])
+            self.gradients[name] = split_like(flat.gradient[span], parameters)
+        self.actor, self.critic = self.heads["actor"], self.heads["critic"]
 
-    @classmethod
-    def _stacks(cls, policy: ActorCriticPolicy) -> list[tuple[list[nn.Module], list[th.Tensor]]]:
-        """The layers and the parameters of the actor, of the critic, and of any MLP that a subclass adds."""
-        actor = [*policy.mlp_extractor.policy_net, policy.action_net]
-        critic = [*policy.mlp_extractor.value_net, policy.value_net]
-        log_std = [policy.log_std] if isinstance(policy.action_dist, DiagGaussianDistribution) else []
-        return [(actor, layer_parameters(actor) + log_std), (critic, layer_parameters(critic))]
-
-    @classmethod
-    def _parameters(cls, policy: ActorCriticPolicy) -> list[th.Tensor]:
-        return [parameter for _, parameters in cls._stacks(policy) for parameter in parameters]
-
-    @classmethod
-    def _identify(cls, policy: ActorCriticPolicy) -> list[object]:
-        return [policy.optimizer, *(each for stack in cls._stacks(policy) for group in stack for each in group)]
-
-    @classmethod
-    def obstacle(cls, policy: ActorCriticPolicy, steps_optimizer: bool = True) -> str | None:
+    @staticmethod
+    def obstacle(policy: ActorCriticPolicy, steps_optimizer: bool = True) -> str | None:
         """
-        Return why this class would not compute exactly what torch does for ``policy``, or None if it would.
+        Return why this class would not compute exactly what torch does for a stock ``policy``, or None if it would.
 
         :param steps_optimizer: Whether ``descend`` will be used. If not, any optimiser will do.
         """
@@ -179,7 +212,7 @@ class FastNetworks(Networks):
             (policy.features_extractor, policy.pi_features_extractor, policy.vf_features_extractor),
         ):
             return reason
-        if type(policy) not in cls.known_policies:
+        if not type(policy).__module__.startswith(("stable_baselines3.", "sb3_extra.")):
             return f"the policy is a custom class, {type(policy).__name__}"
         if policy.use_sde:
             return "the policy uses gSDE"
@@ -188,10 +221,11 @@ class FastNetworks(Networks):
         body = policy.mlp_extractor
         if type(body) is not MlpExtractor or {type(body.policy_net), type(body.value_net)} != {nn.Sequential}:
             return "the policy has a custom mlp_extractor"
-        for modules, _ in cls._stacks(policy):
+        stacks = _stacks(policy).values()
+        for modules, _ in stacks:
             if reason := mlp_obstacle(modules):
                 return reason
-        parameters = cls._parameters(policy)
+        parameters = [each for _, stack in stacks for each in stack]
         if reason := module_obstacle(policy, parameters):
             return reason
         return optimizer_obstacle(policy.optimizer, parameters) if steps_optimizer else None
@@ -199,7 +233,7 @@ class FastNetworks(Networks):
     def refresh(self, policy: ActorCriticPolicy) -> bool:
         """Catch up with a replaced optimiser state. Return False if more changed, and this must be built anew."""
         # By identity: lists compare their items with ``==``, which tensors take element by element.
-        if not self.is_bound() or list(map(id, self._identity)) != list(map(id, self._identify(policy))):
+        if not self.is_bound() or list(map(id, self._identity)) != list(map(id, _identify(policy))):
             return False
         for adam in (self.adam, self.actor.adam, self.critic.adam):
             adam.refresh()
@@ -208,16 +242,12 @@ class FastNetworks(Networks):
     def is_bound(self) -> bool:
         return self.flat.is_bound()
 
-    def forward(self, observations: Any) -> tuple[np.ndarray, np.ndarray]:
-        inputs = self.actor.features(observations)
-        parameters, self._actor_trace = self.actor.forward(inputs)
-        values, self._critic_trace = self.critic.forward(inputs)
-        return parameters, values
+    def act(self, inputs: Inputs, noise: np.ndarray, use_sde: bool = False) -> Decision:
+        outputs = self.actor.outputs(inputs)
+        return Decision(self.family.sample(outputs, noise), outputs)
 
-    def descend(self, actor_cotangent: np.ndarray, critic_cotangent: np.ndarray, max_grad_norm: float) -> bool:
-        for part, trace, cotangent, out in (
-            (self.actor, self._actor_trace, actor_cotangent, self._actor_gradients),
-            (self.critic, self._critic_trace, critic_cotangent, self._critic_gradients),
-        ):
-            part.backward(trace, part.mlp.slopes(trace), cotangent, out)
-        return self.adam.step(self.flat.gradient, max_grad_norm)
+    def run(self, inputs: Inputs) -> FastPass:
+        return FastPass(self, inputs)
+
+    def move_towards(self, other: "FastNetworks", share: float) -> None:
+        self.flat.values += share * (other.flat.values - self.flat.values)

@@ -1,6 +1,7 @@
 """What keeps a network or an optimiser off the fast path. Each function returns the reason in words, or None."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -39,7 +40,7 @@ def input_obstacle(space: spaces.Space, extractors: Iterable[nn.Module]) -> str 
     return "the observations are images" if is_image_space(space) else None
 
 
-def features(space: spaces.Space, observations: np.ndarray) -> np.ndarray:
+def features(space: spaces.Space, observations: Any) -> np.ndarray:
     """Return a batch of observations as an MLP's float32 input."""
     rows = observations.reshape(len(observations), -1)
     if isinstance(space, spaces.Discrete):

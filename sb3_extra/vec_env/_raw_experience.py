@@ -17,10 +17,11 @@ from stable_baselines3.common.vec_env import (
     VecNormalize,
     VecTransposeImage,
 )
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_extra.acer._transitions import Transitions, segments_of
-from sb3_extra.common.rollout import Rollout
+from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.observations import Observations, map_observations, stack
+from sb3_extra.data.rollout import Rollout, merge_leading
 
 #: Arrays by their key in a Dict observation. Any other observation has the one key None.
 Parts = dict[Any, np.ndarray]
@@ -47,8 +48,8 @@ def clear_padding(observations: Observations) -> None:
 class _Stack:
     """How a ``VecFrameStack`` outside the normaliser joins the frames of one key, with or without a batch axis."""
 
-    def __init__(self, n_frames: int = 1, axis: int = -1) -> None:
-        self.n_frames, self._axis = n_frames, axis
+    def __init__(self, n_frames: int = 1, axis: int = -1, dtype: Any = np.float32) -> None:
+        self.n_frames, self._axis, self.dtype = n_frames, axis, dtype
 
     def split(self, stacked: np.ndarray) -> np.ndarray:
         """Return the frames along a new first axis, oldest first."""
@@ -115,7 +116,8 @@ class RawRecorder:
         stacked: Any = self._stacker.stacked_obs
         if key is not None:
             stacked = stacked.sub_stacked_observations[key]
-        return _Stack(stacked.n_stack, -len(stacked.stacked_shape) if stacked.channels_first else -1)
+        axis = -len(stacked.stacked_shape) if stacked.channels_first else -1
+        return _Stack(stacked.n_stack, axis, stacked.stacked_obs.dtype)
 
     def _convert(self, function: Any, observations: Any) -> Parts:
         """Apply one of the normaliser's methods to each frame of the keys that it normalises."""
@@ -158,25 +160,24 @@ class RawRecorder:
         self._rewards: list[np.ndarray] = []
         self._variances: list[float] = []
 
-    def attach(self) -> None:
-        """Call just before a step."""
-        self._tap = _FinalObservationTap(self._normalizer.venv)
-        self._normalizer.venv = self._tap  # type: ignore[assignment]
+    def step(self, actions: np.ndarray) -> VecEnvStepReturn:
+        """Step the env. Between steps its wrappers are as they were, for callbacks that walk them."""
+        tap = _FinalObservationTap(self._normalizer.venv)
+        self._normalizer.venv = tap  # type: ignore[assignment]
+        try:
+            result = self.env.step(actions)
+        finally:
+            self._normalizer.venv = tap.tapped
+        self._record(tap.finals, result[2])
+        return result
 
-    def detach(self) -> None:
-        """Leave the env's wrappers as they were, for callbacks that walk them."""
-        if isinstance(self._normalizer.venv, _FinalObservationTap):
-            self._normalizer.venv = self._normalizer.venv.tapped
-
-    def record(self, step: int, dones: np.ndarray) -> None:
-        """Call just after a step."""
-        self.detach()
+    def _record(self, finals: dict[int, Any], dones: np.ndarray) -> None:
         self._left_at = self._position()
         before, stacks, newest = self._current, self._stacks.items(), _parts(self._normalizer.old_obs)
-        for env, final in self._tap.finals.items():
+        for env, final in finals.items():
             if final is not None:
                 raw = _parts(final)
-                self._finals[step, env] = {
+                self._finals[len(self._rewards), env] = {
                     key: each.push(before[key][env], np.asarray(raw[key])) for key, each in stacks
                 }
         self._current = {key: each.push(before[key], newest[key], dones) for key, each in stacks}
@@ -184,20 +185,22 @@ class RawRecorder:
         self._rewards.append(self._normalizer.get_original_reward())
         self._variances.append(float(self._normalizer.ret_rms.var))
 
-    def finish(self, rollout: Rollout) -> Transitions:
-        """Return the collection's segments with raw observations and rewards."""
-        self._check_followed(rollout.last_observations)
+    def finish(self, rollout: Rollout) -> Rollout:
+        """Return the collection with raw observations and rewards."""
+        self._check_followed(rollout.last.observations)
 
-        def replaced(seen: Any, raw: Any) -> Any:
-            return _whole({**_parts(seen), **raw})
+        def replaced(seen: Inputs, raw: Any) -> Inputs:
+            return seen._replace(observations=_whole({**_parts(seen.observations), **raw}))
 
+        finals = [self._finals[step, env] for step, env in np.argwhere(rollout.truncated).tolist()]
         raw = copy.copy(rollout)
-        raw.observations = replaced(rollout.observations, stack(self._observations))
-        raw.last_observations = replaced(rollout.last_observations, self._current)
-        raw.truncations = {place: replaced(seen, self._finals[place]) for place, seen in rollout.truncations.items()}
+        raw.inputs = replaced(rollout.inputs, map_observations(merge_leading, stack(self._observations)))
+        raw.last = replaced(rollout.last, self._current)
+        # With no rows, but in the raw type.
+        raw.finals = replaced(rollout.finals, stack(finals)) if finals else raw.last.take(slice(0))
         if self._normalizer.norm_reward:
             raw.rewards = self._raw_rewards(rollout.rewards)
-        return segments_of(raw)
+        return raw
 
     def _raw_rewards(self, seen: np.ndarray) -> np.ndarray:
         """The env's rewards, or where a callback or an outer wrapper has changed one, its worth in their units."""
@@ -206,12 +209,10 @@ class RawRecorder:
         unchanged = np.abs(seen - np.clip(raw / scales, -limit, limit)) <= 1e-6 * np.abs(seen)
         return np.where(unchanged, raw, seen * scales).astype(np.float32)
 
-    def normalized(self, raw: Transitions) -> Transitions:
-        """Return stored transitions as the policy would see them now."""
-        size, states = len(raw.rewards), raw.states()
-        states = _whole({**_parts(states), **self._convert(self._normalizer.normalize_obs, states)})
-        return raw._replace(
-            observations=map_observations(lambda array: array[:size], states),
-            finals=map_observations(lambda array: array[size:], states),
-            rewards=self._normalizer.normalize_reward(raw.rewards),
-        )
+    def normalized(self, observations: Observations, rewards: np.ndarray) -> tuple[Observations, np.ndarray]:
+        """Return stored observations and rewards as the policy would see them now."""
+        parts = self._convert(self._normalizer.normalize_obs, observations)
+        clear_padding(parts)
+        # A frame stack holds what it is given in the type of the space, which may be an integer one.
+        parts = {key: parts[key].astype(each.dtype, copy=False) for key, each in self._stacks.items()}
+        return _whole({**_parts(observations), **parts}), self._normalizer.normalize_reward(rewards)

@@ -1,0 +1,154 @@
+"""The base of the gradient methods: their arguments, the choice of a way to run the policy, and an update's frame."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import explained_variance, update_learning_rate
+
+from sb3_extra.common.algorithm import ExtraAlgorithm
+from sb3_extra.common.arguments import FLAG, FRACTION, MAPPING, NON_NEGATIVE, Rule, integer, real
+from sb3_extra.common.policies import POLICY_ALIASES
+from sb3_extra.data.batch import Batch
+from sb3_extra.networks.autograd import TorchNetworks
+from sb3_extra.networks.custom import CustomNetworks
+from sb3_extra.networks.customisation import KNOWN, customisation
+from sb3_extra.networks.fast.networks import FastNetworks
+from sb3_extra.networks.seam import Networks
+from sb3_extra.networks.stock import StockNetworks
+from sb3_extra.networks.tensors import seeded
+
+
+class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
+    """
+    ``OnPolicyAlgorithm`` on top of the seam.
+
+    :param fast_path: Whether to use the fast path where it is exact.
+    :param kwargs: ``OnPolicyAlgorithm``'s arguments.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = POLICY_ALIASES
+    argument_rules: ClassVar[dict[str, Rule]] = {
+        **ExtraAlgorithm.argument_rules,
+        "n_steps": integer(1),
+        "gamma": FRACTION,
+        "gae_lambda": FRACTION,
+        "ent_coef": real(-math.inf, ends="()"),
+        "vf_coef": NON_NEGATIVE,
+        "max_grad_norm": real(0, ends="(]"),
+        "use_sde": FLAG,
+        "sde_sample_freq": integer(-1),
+        "rollout_buffer_kwargs": MAPPING,
+    }
+    # The plain stream of a seed is env 0's too, and would correlate the actions' noise with that env's.
+    _stream_key = (1,)
+    #: Whether ``train`` steps the policy's optimiser through the seam.
+    _steps_optimizer: ClassVar[bool] = True
+    #: The modules that a stock policy's methods come from, and what runs any other policy.
+    _stock_modules: ClassVar[tuple[str, ...]] = KNOWN
+    _custom_networks: ClassVar[type[TorchNetworks]] = CustomNetworks
+
+    _networks: Networks | None = None
+
+    def __init__(
+        self, policy: str | type[ActorCriticPolicy], env: GymEnv | str | None, fast_path: bool, **kwargs: Any
+    ) -> None:
+        # Held back from SB3's own check, which does not name the argument.
+        use_sde = kwargs.pop("use_sde")
+        checked = self._checked_env(env, kwargs["verbose"])
+        super().__init__(policy, checked, use_sde=False, _init_setup_model=False, **kwargs)
+        self.use_sde = use_sde
+        self.fast_path = fast_path
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if self.use_sde and hasattr(self, "action_space") and not isinstance(self.action_space, spaces.Box):
+            raise ValueError(f"use_sde=True is not allowed with {self.action_space}: gSDE needs Box actions")
+        if getattr(self, "normalize_advantage", False) and self.env is not None and self.n_steps * self.n_envs < 2:
+            raise ValueError(
+                f"n_steps={self.n_steps} is not allowed with one env and normalize_advantage=True: "
+                "n_steps * n_envs must be >= 2"
+            )
+
+    def _setup_model(self) -> None:
+        self._check_arguments()
+        super()._setup_model()
+        self._current_networks()
+
+    def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
+        # SB3 recognises an MLP policy by its class's name.
+        ours = self.policy_aliases["MlpPolicy"]
+        super()._maybe_recommend_cpu(ours.__name__ if self.policy_class is ours else mlp_class_name)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_networks"]
+
+    def _obstacle(self, policy: ActorCriticPolicy) -> str | None:
+        """Return why the fast path cannot be taken, or None."""
+        if not self.fast_path:
+            return "fast_path=False"
+        if method := customisation(policy, self._stock_modules):
+            return f"the policy has its own {method}"
+        return FastNetworks.obstacle(policy, self._steps_optimizer)
+
+    def _torch_networks(self, policy: ActorCriticPolicy) -> TorchNetworks:
+        return (self._custom_networks if customisation(policy, self._stock_modules) else StockNetworks)(policy)
+
+    def _current_networks(self) -> Networks:
+        """Choose the path for the policy as it is now: a user may have frozen, hooked or replaced parts of it."""
+        policy = getattr(self.policy, "_orig_mod", self.policy)  # ``torch.compile`` changes no result
+        self._report_path(obstacle := self._obstacle(policy))
+        if obstacle is not None:
+            self._networks = self._torch_networks(policy)
+        elif not (isinstance(self._networks, FastNetworks) and self._networks.refresh(policy)):
+            self._networks = FastNetworks(policy)
+        return self._networks
+
+    def _bound_networks(self) -> Networks:
+        """The networks in use, unless a callback has just given the policy new arrays."""
+        return self._networks if self._networks and self._networks.is_bound() else self._current_networks()
+
+    def _set_training_mode(self, mode: bool) -> None:
+        # The fast path has no layer that cares, and walking the modules costs as much as several env steps.
+        if not isinstance(self._networks, FastNetworks):
+            self.policy.set_training_mode(mode)
+
+    @contextmanager
+    def _updating(self) -> Iterator[Networks]:
+        """Set the learning rate, and yield the networks, in evaluation mode, for one call of ``train``."""
+        networks = self._current_networks()
+        self._update_learning_rate(self.policy.optimizer)
+        self._set_training_mode(False)
+        # An overflow shows as a step that is not finite, which is skipped and logged.
+        with np.errstate(all="ignore"), th.enable_grad(), ExitStack() as stack:
+            stack.callback(self._set_training_mode, False)
+            if isinstance(networks, TorchNetworks):
+                # For dropout and the like. Read and not drawn, so that both paths use the model's stream alike.
+                stack.enter_context(seeded(self._rng.bit_generator.state["state"]["state"] % 2**63, self.device))
+            yield networks
+
+    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
+        # ``lr_schedule`` and not ``learning_rate``: that is the one that SB3 users replace in mid-run.
+        rate = self.argument_rules["learning_rate"].at(
+            "learning_rate", self.lr_schedule, self._current_progress_remaining
+        )
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            update_learning_rate(optimizer, rate)
+
+    def _record(self, batch: Batch | None = None, **statistics: float) -> None:
+        """Log an update's statistics under ``train/``, with those that all gradient methods share."""
+        if batch is not None:
+            statistics["explained_variance"] = explained_variance(batch.values, batch.returns)
+        if hasattr(self.policy, "log_std"):
+            statistics["std"] = self.policy.log_std.detach().exp().mean().item()
+        for name, value in statistics.items():
+            self.logger.record(f"train/{name}", float(value))
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")

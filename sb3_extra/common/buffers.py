@@ -1,0 +1,46 @@
+"""SB3's rollout buffer, through which a rollout passes so that callbacks and subclasses can change it."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+
+from sb3_extra.data.batch import Batch
+from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.observations import map_observations, take
+from sb3_extra.data.rollout import Rollout, merge_leading
+
+
+def fill(buffer: RolloutBuffer, rollout: Rollout, rewards: np.ndarray, values: np.ndarray, log_probs: Any) -> None:
+    """Fill ``buffer`` as calling its ``add`` at each step would, and by doing so if a subclass overrides it."""
+    actions = rollout.decisions.actions.reshape(*rewards.shape, -1)
+    values, log_probs = values.reshape(rewards.shape), log_probs.reshape(rewards.shape)
+    buffer.observations = rollout.observations  # type: ignore[assignment]
+    if not np.array_equal(actions.astype(buffer.actions.dtype), actions):
+        buffer.actions = buffer.actions.astype(actions.dtype)
+    if type(buffer).add in (RolloutBuffer.add, DictRolloutBuffer.add):
+        buffer.actions[:] = actions
+        buffer.rewards[:] = rewards
+        buffer.episode_starts[:] = rollout.episode_starts
+        buffer.values[:] = values
+        buffer.log_probs[:] = log_probs
+        buffer.pos, buffer.full = buffer.buffer_size, True
+        return
+    for step in range(buffer.buffer_size):
+        observations: Any = take(rollout.observations, np.array(step))
+        tensors = th.as_tensor(values[step]), th.as_tensor(log_probs[step])
+        buffer.add(observations, actions[step], rewards[step], rollout.episode_starts[step], *tensors)
+
+
+def contents(buffer: RolloutBuffer, action_dtype: type) -> Batch:
+    """Return a full buffer's transitions, ordered by step and then by env."""
+
+    def rows(array: np.ndarray) -> np.ndarray:
+        if buffer.generator_ready:  # a call to the buffer's ``get`` has reordered it by env
+            array = array.reshape(buffer.n_envs, buffer.buffer_size, *array.shape[1:]).swapaxes(0, 1)
+        return merge_leading(array)
+
+    scalars = (rows(each).ravel() for each in (buffer.log_probs, buffer.advantages, buffer.returns, buffer.values))
+    actions: np.ndarray = rows(buffer.actions).astype(action_dtype, copy=False)
+    return Batch(Inputs(map_observations(rows, buffer.observations), actions), *scalars)

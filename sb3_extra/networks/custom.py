@@ -1,0 +1,116 @@
+"""Running a policy that is not a stock one through the methods that SB3's algorithms call."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.policies import ActorCriticPolicy
+
+from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.rollout import Decision
+from sb3_extra.networks.autograd import TorchNetworks, TorchPass
+from sb3_extra.networks.customisation import SAMPLING, overridden
+from sb3_extra.networks.distributions import Geometry
+from sb3_extra.networks.reported import Estimated, ReportedFamily
+from sb3_extra.networks.sb3_distributions import bases_of, geometry_of, parameters_of
+from sb3_extra.networks.tensors import action_tensor, seeded, to_numpy, to_tensors
+
+_PROBED_ROWS = 32
+
+
+class CustomNetworks(TorchNetworks):
+    """Acts by ``forward``, learns by ``evaluate_actions``, and bootstraps by ``predict_values``."""
+
+    family: ReportedFamily
+
+    def __init__(self, policy: ActorCriticPolicy) -> None:
+        super().__init__(policy)
+        self.family = ReportedFamily()
+
+    def explore(self, rng: np.random.Generator, n_envs: int) -> None:
+        with seeded(int(rng.integers(2**63)), self._device), th.no_grad():
+            self.policy.reset_noise(n_envs)
+
+    @th.no_grad()
+    def act(self, inputs: Inputs, noise: np.ndarray, use_sde: bool = False) -> Decision:
+        with seeded(noise.item(0), self._device):
+            if not use_sde and getattr(self.policy, "use_sde", False):
+                self.policy.reset_noise(inputs.size)
+            actions, values, log_probs = map(to_numpy, self.policy(to_tensors(inputs.observations, self._device)))
+        # Copies, as the policy may write its next results into the same tensors.
+        return Decision(actions.reshape(inputs.size, -1).copy(), None, values.flatten(), log_probs.flatten())
+
+    @th.no_grad()
+    def values(self, inputs: Inputs) -> np.ndarray:
+        chunks = (inputs.take(rows).observations for rows in inputs.chunks(self.critic.chunk_size))
+        values = [self.policy.predict_values(to_tensors(each, self._device)) for each in chunks]
+        return to_numpy(th.cat(values)).ravel()
+
+    def _evaluate(self, inputs: Inputs) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """Values, log-probabilities and entropies as columns. As in SB3, a missing entropy is estimated."""
+        observations, actions = (
+            to_tensors(inputs.observations, self._device),
+            action_tensor(self.policy, inputs.actions),
+        )
+        values, log_prob, entropy = self.policy.evaluate_actions(observations, actions)
+        log_prob = log_prob.reshape(-1, 1)
+        if entropy is not None and entropy.numel() != len(log_prob):  # SB3 uses only its mean
+            entropy = entropy.mean().expand_as(log_prob)
+        return values.reshape(-1, 1), log_prob, -log_prob if entropy is None else entropy.reshape(-1, 1)
+
+    def _evaluate_with_distribution(self, inputs: Inputs) -> tuple[tuple[th.Tensor, ...], Any]:
+        shared = getattr(self.policy, "action_dist", None)
+        before = getattr(shared, "distribution", None)
+        columns = self._evaluate(inputs)
+        if getattr(shared, "distribution", None) is not before:
+            return columns, shared
+        return columns, self.policy.get_distribution(to_tensors(inputs.observations, self._device))
+
+    def _all_outputs(self, inputs: Inputs) -> tuple[th.Tensor, th.Tensor]:
+        if self.family.geometry is Estimated:
+            values, log_prob, entropy = self._evaluate(inputs)
+            return th.cat((log_prob, entropy, log_prob), dim=1), values
+        (values, log_prob, entropy), distribution = self._evaluate_with_distribution(inputs)
+        return th.cat((log_prob, entropy, parameters_of(bases_of(distribution))), dim=1), values
+
+    def _actor_outputs(self, inputs: Inputs) -> th.Tensor:
+        return self._all_outputs(inputs)[0]
+
+    def _critic_outputs(self, inputs: Inputs) -> th.Tensor:
+        return self._evaluate(inputs)[0]
+
+    def run(self, inputs: Inputs) -> TorchPass:
+        return TorchPass(self.policy, *self._all_outputs(inputs))
+
+    def prepare(self, inputs: Inputs) -> None:
+        super().prepare(inputs)
+        self.family = ReportedFamily()
+        # SB3 trains without ``get_distribution`` and its kin, so they may fail in any way. The estimate needs none.
+        with suppress(Exception):
+            self.family = ReportedFamily(self._exact_geometry(inputs.take(slice(_PROBED_ROWS))) or Estimated)
+
+    def _exact_geometry(self, inputs: Inputs) -> Callable[[np.ndarray], Geometry] | None:
+        """
+        Return the closed form for the distribution's base, if it is also that of what ``evaluate_actions`` describes.
+
+        A fixed transform changes neither the KL nor the gradient of log π. So draw an action and, from the same random
+        numbers, a value of the base: their log-probabilities must have one gradient.
+        """
+        _, distribution = self._evaluate_with_distribution(inputs)
+        bases = bases_of(distribution)
+        with seeded(0, self._device):
+            actions = distribution.sample().detach()
+        if overridden(distribution, SAMPLING):
+            with seeded(0, self._device):
+                expected = sum(base.log_prob(base.sample()).sum() for base in bases)
+        else:
+            expected = distribution.log_prob(actions).sum()
+        actual = self._evaluate(inputs._replace(actions=to_numpy(actions).reshape(inputs.size, -1)))[1].sum()
+        trainable = [each for each in self.policy.parameters() if each.requires_grad]
+        error, scale = (
+            th.nn.utils.get_total_norm(th.autograd.grad(each, trainable, retain_graph=True, materialize_grads=True))
+            for each in (actual - expected, actual)
+        )
+        return geometry_of(bases) if error <= 0.01 * scale else None

@@ -1,0 +1,36 @@
+"""Finding what a user has changed in the way that a policy computes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from stable_baselines3.common.policies import ActorCriticPolicy
+
+#: The modules whose methods this package knows, and so may compute in its own way.
+KNOWN = ("stable_baselines3.",)
+
+#: The methods that give a policy's results, and those that they call on the way.
+RESULTS = ("forward", "evaluate_actions", "get_distribution", "predict_values")
+_STEPS = ("extract_features", "_get_action_dist_from_latent", "reset_noise")
+_BODY = ("forward", "forward_actor", "forward_critic")
+SAMPLING = ("sample", "get_actions", "log_prob", "entropy", "get_noise", "sample_weights")
+
+
+def overridden(owner: Any, names: Iterable[str], known: tuple[str, ...] = KNOWN) -> str | None:
+    """Name the first of ``owner``'s methods that was written elsewhere: in a subclass, on the object or in a patch."""
+    for name in names:
+        method = getattr(owner, name, None)
+        # By its globals, since a decorator copies ``__module__``.
+        if method is not None and not getattr(method, "__globals__", {}).get("__name__", "").startswith(known):
+            return f"{type(owner).__name__}.{name}"
+    if "forward" in names and (owner._forward_hooks or owner._forward_pre_hooks):
+        return f"a hook on {type(owner).__name__}.forward"
+    return None
+
+
+def customisation(policy: ActorCriticPolicy, known: tuple[str, ...] = KNOWN) -> str | None:
+    """Name what keeps ``policy`` from being a stock one, or return None. Its layers and extractors may be anything."""
+    return (
+        overridden(policy, RESULTS + _STEPS, known)
+        or overridden(policy.mlp_extractor, _BODY)
+        or overridden(policy.action_dist, ("proba_distribution", "get_std", *SAMPLING))
+    )

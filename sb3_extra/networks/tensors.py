@@ -1,0 +1,39 @@
+"""Between this package's arrays and a policy's tensors."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+
+from sb3_extra.data.observations import map_observations
+
+
+def to_numpy(tensor: th.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()
+
+
+def to_tensors(arrays: Any, device: th.device) -> Any:
+    """Return an array, or a dict of them, on ``device``."""
+    return map_observations(lambda array: th.as_tensor(array, device=device), arrays)  # type: ignore[arg-type, return-value]
+
+
+def action_tensor(policy: BasePolicy, actions: np.ndarray) -> th.Tensor:
+    """Return actions as SB3 passes them to ``evaluate_actions``."""
+    tensor = th.as_tensor(actions, dtype=th.float32, device=policy.device)
+    return tensor.long().flatten() if isinstance(policy.action_space, spaces.Discrete) else tensor
+
+
+@contextmanager
+def seeded(seed: int, device: th.device) -> Iterator[None]:
+    """Let torch draw from a stream of its own within the block, and leave its global generators as they were."""
+    with ExitStack() as restore:
+        restore.callback(th.set_rng_state, th.get_rng_state())
+        th.default_generator.manual_seed(seed)
+        if device.type != "cpu" and (accelerator := th.get_device_module(device)).is_available():
+            restore.callback(accelerator.set_rng_state, accelerator.get_rng_state(device), device)
+            accelerator.set_rng_state(th.Generator(device).manual_seed(seed).get_state(), device)
+        yield
