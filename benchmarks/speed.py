@@ -27,7 +27,10 @@ from benchmarks.speed_rows import BARE, Contender, Row, Runner  # noqa: E402
 
 RECORDS = ROOT / "benchmarks/speed_results"
 PAGE = ROOT / "docs/speed.md"
-PACKAGES = {"torch", "numpy", "stable_baselines3", "sb3_contrib", "gymnasium", "mujoco", "sbx-rl", "jax", "evotorch"}
+PACKAGES = {
+    *("torch", "numpy", "stable_baselines3", "sb3_contrib", "gymnasium", "mujoco", "envpool"),
+    *("sbx-rl", "jax", "evotorch", "rltools"),
+}
 
 _runner: Runner  # of this process's contender
 
@@ -36,7 +39,7 @@ def start(contender: Contender, cores: int, warm_up_steps: int) -> None:
     global _runner
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
     _runner = contender()
-    _runner(warm_up_steps)  # which leaves JAX's compile time, and everyone's start-up, out
+    _runner(warm_up_steps)  # which leaves JAX's and RLtools' compile time, and everyone's start-up, out
 
 
 def timed_run(steps: int) -> tuple[float, float]:
@@ -115,7 +118,7 @@ def main() -> None:
         if not fnmatch.filter([row.name for row in rows], pattern):
             parser.error(f"no row matches {pattern!r}; --help lists them")
 
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    speed_rows.prepare_environment()
     for row in rows:
         if any(fnmatch.fnmatch(row.name, pattern) for pattern in args.rows):
             chosen = replace(row, contenders=dict(list(row.contenders.items())[:1])) if args.ours_only else row
