@@ -33,6 +33,7 @@ class BatchedVecEnv(VecMonitor):
     :param vector_env: Gymnasium's, ALE's, EnvPool's or your own. From here on, step and reset it only through this.
     :param filename: Where to write a monitor file, if anywhere.
     :param info_keywords: Keys of an episode's last info to record with it.
+    :param override_existing: Whether to start the monitor file afresh, or else add to it.
     :param clip_reward: Bounds each reward's size, after the episode's return has counted it in full.
     """
 
@@ -42,6 +43,7 @@ class BatchedVecEnv(VecMonitor):
         filename: str | os.PathLike[str] | None = None,
         info_keywords: Sequence[str] = (),
         *,
+        override_existing: bool = True,
         clip_reward: float | None = None,
     ) -> None:
         if not isinstance(vector_env, VectorEnv):
@@ -61,7 +63,7 @@ class BatchedVecEnv(VecMonitor):
         if filename is not None:
             env_id = vector_env.spec.id if isinstance(vector_env.spec, EnvSpec) else self._simulator.name
             header: dict[str, float | str] = {"t_start": self.t_start, "env_id": env_id}
-            self.results_writer = ResultsWriter(os.fspath(filename), header, self.info_keywords)
+            self.results_writer = ResultsWriter(os.fspath(filename), header, self.info_keywords, override_existing)
 
     @property
     def vector_env(self) -> VectorEnv:
