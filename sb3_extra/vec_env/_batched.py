@@ -16,11 +16,12 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_extra.data.observations import map_observations
-from sb3_extra.vec_env._infos import Infos, row
+from sb3_extra.vec_env._infos import Infos, rows
 from sb3_extra.vec_env._members import members_of
 from sb3_extra.vec_env._simulators import Simulator, simulator_for
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_FINAL_KEYS = ("final_obs", "_final_obs", "final_info", "_final_info")
 
 
 class BatchedVecEnv(VecMonitor):
@@ -130,35 +131,30 @@ class _Batch(VecEnv):
         observations, rewards = self._copy(observations), np.array(rewards, np.float32)
         dones = np.logical_or(terminated, truncated)
         timed_out = np.logical_and(truncated, np.logical_not(terminated))
-        columns = dict(columns)
-        finals, final_columns = columns.pop("final_obs", None), columns.pop("final_info", None)
-        columns.pop("_final_obs", None)
-        columns.pop("_final_info", None)
-        infos = Infos({**columns, "TimeLimit.truncated": timed_out}, self.num_envs)
+        reported = {key: column for key, column in columns.items() if key not in _FINAL_KEYS}
+        infos: Any = Infos({**reported, "TimeLimit.truncated": timed_out}, self.num_envs)
         if not (ended := dones.nonzero()[0].tolist()):
-            return observations, rewards, dones, infos  # type: ignore[return-value]
+            return observations, rewards, dones, infos
 
-        if finals is None:
-            for env in ended:
-                infos[env]["terminal_observation"] = _copy_row(observations, env)
-            self._restart(dones, ended, observations)
-        else:
-            for env in ended:
-                self.reset_infos[env] = row(columns, env, self.num_envs)
-                if final_columns is not None:
-                    last = row(final_columns, env, self.num_envs)
-                    infos[env] = {**last, "TimeLimit.truncated": timed_out.item(env)}
-                infos[env]["terminal_observation"] = _copy_row(finals, env)
-        return observations, rewards, dones, infos  # type: ignore[return-value]
+        if "final_info" in columns:
+            lasts = rows({**columns["final_info"], "TimeLimit.truncated": timed_out}, ended, self.num_envs)
+            for env, info in zip(ended, lasts, strict=True):
+                infos[env] = info
+        for env, info in zip(ended, infos.take(ended), strict=True):
+            info["terminal_observation"] = _copy_row(columns.get("final_obs", observations), env)
+        has_restarted = "final_obs" in columns
+        firsts = rows(reported, ended, self.num_envs) if has_restarted else self._restart(dones, ended, observations)
+        for env, info in zip(ended, firsts, strict=True):
+            self.reset_infos[env] = info
+        return observations, rewards, dones, infos
 
-    def _restart(self, dones: np.ndarray, ended: list[int], observations: Any) -> None:
-        """Write the ended envs' first observations over their final ones."""
+    def _restart(self, dones: np.ndarray, ended: list[int], observations: Any) -> list[dict[str, Any]]:
+        """Write the ended envs' first observations over their final ones, and return their first infos."""
         firsts, columns, length = self._simulator.restart(dones, observations)
-        rows = ended if length == self.num_envs else list(range(length))
+        places = ended if length == self.num_envs else list(range(length))
         for key, part in observations.items() if isinstance(observations, dict) else [(None, observations)]:
-            part[ended] = np.asarray(firsts if key is None else firsts[key])[rows]
-        for env, index in zip(ended, rows, strict=True):
-            self.reset_infos[env] = row(columns, index, length)
+            part[ended] = np.asarray(firsts if key is None else firsts[key])[places]
+        return rows(columns, places, length)
 
     def _copy(self, observations: Any) -> Any:
         """In the space's types, and safe from a simulator that reuses its arrays."""

@@ -1,6 +1,7 @@
 """Gymnasium's dict of arrays as SB3's list of dicts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -26,35 +27,41 @@ class Infos(Sequence[dict[str, Any]]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return list(self)[index]
-        if self._rows[index] is None:
-            self._rows[index] = row(self._columns, index, len(self))
-        return self._rows[index]
+            return self.take(range(len(self))[index])
+        return self._rows[index] or self.take([index])[0]
 
     def __setitem__(self, index: int, info: dict[str, Any]) -> None:
         self._rows[index] = info
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(self.__getitem__, range(len(self)))
+        return iter(self[:])
 
     def __repr__(self) -> str:
-        return repr(list(self))
+        return repr(self[:])
+
+    def take(self, envs: Sequence[int]) -> list[dict[str, Any]]:
+        """Return several envs' infos, which is quicker than one at a time."""
+        if unread := [env for env in envs if self._rows[env] is None]:
+            for env, info in zip(unread, rows(self._columns, unread, len(self)), strict=True):
+                self._rows[env] = info
+        return [self._rows[env] for env in envs]
 
 
-def row(columns: Columns, index: int, length: int) -> dict[str, Any]:
-    """Return one of ``length`` envs' info. A value without a row per env belongs to all."""
-    info = {}
+def rows(columns: Columns, envs: list[int], length: int) -> list[dict[str, Any]]:
+    """Return the infos of some of ``length`` envs. A value without a row per env belongs to all."""
+    infos: list[dict[str, Any]] = [{} for _ in envs]
     for key, column in columns.items():
-        is_mask = str(key).startswith("_") and key[1:] in columns
-        if is_mask or ((mask := columns.get(f"_{key}")) is not None and not mask[index]):
+        if str(key).startswith("_") and key[1:] in columns:
             continue
+        values: Iterable[Any] = repeat(column)
         if isinstance(column, dict):
-            info[key] = row(column, index, length)
-        elif not isinstance(column, np.ndarray) or column.shape[:1] != (length,):
-            info[key] = column
-        else:
-            info[key] = column.item(index) if column.ndim == 1 else column[index]
-    return info
+            values = rows(column, envs, length)
+        elif isinstance(column, np.ndarray) and column.shape[:1] == (length,):
+            values = column[envs].tolist() if column.ndim == 1 else column[envs]
+        pairs, mask = zip(infos, values, strict=False), columns.get(f"_{key}")
+        for info, value in pairs if mask is None else compress(pairs, mask[envs]):
+            info[key] = value
+    return infos
 
 
 def _copy(value: Any) -> Any:

@@ -127,7 +127,7 @@ class _EnvPool(Simulator):
 
     def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, Columns]:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
-        self._latest = actions, truncated, info
+        self._latest = actions, terminated, info
         return observations, rewards, terminated, truncated, _without_ids(info)
 
     def restart(self, ended: np.ndarray, shown: Any) -> tuple[Any, Columns, int]:
@@ -139,8 +139,8 @@ class _EnvPool(Simulator):
     def score(self, rewards: np.ndarray, dones: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self._is_atari:
             return rewards, dones
-        _, truncated, info = self._latest  # Whole games and unclipped rewards, as under SB3's AtariWrapper.
-        return info["reward"], dones & (truncated | (info["terminated"] != 0))
+        _, terminated, info = self._latest  # Whole games and unclipped rewards, as under SB3's AtariWrapper.
+        return info["reward"], dones & ~(terminated & (info["terminated"] == 0))
 
     def frames(self) -> Any:
         return self.env.render(self.env.all_env_ids)
