@@ -1,4 +1,4 @@
-"""ACER, PPO-Penalty, the TRPO family and a deep genetic algorithm for Stable-Baselines3."""
+"""A faster PPO, ACER, PPO-Penalty, the TRPO family and a deep genetic algorithm for Stable-Baselines3."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sb3_extra.acer import ACER
     from sb3_extra.deep_ga import DeepGA
-    from sb3_extra.ppo_penalty import PPOPenalty
+    from sb3_extra.ppo_penalty import PPO, PPOPenalty
     from sb3_extra.trpo import ACKTR, NPG, TRPO, VineTRPO
 
 __version__ = "0.1.0"
@@ -16,11 +16,12 @@ _FAMILIES = {
     "ACKTR": "trpo",
     "DeepGA": "deep_ga",
     "NPG": "trpo",
+    "PPO": "ppo_penalty",
     "PPOPenalty": "ppo_penalty",
     "TRPO": "trpo",
     "VineTRPO": "trpo",
 }
-__all__ = ["ACER", "ACKTR", "NPG", "TRPO", "DeepGA", "PPOPenalty", "VineTRPO"]
+__all__ = ["ACER", "ACKTR", "NPG", "PPO", "TRPO", "DeepGA", "PPOPenalty", "VineTRPO"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """The ACER algorithm."""
 
+import copy
 import math
 from typing import Any, ClassVar, TypeVar
 
@@ -34,6 +35,14 @@ SelfACER = TypeVar("SelfACER", bound="ACER")
 
 #: Segments per replayed batch by default, where there are fewer envs: one env's segment is too correlated a batch.
 _FEWEST_DEFAULT_SEGMENTS = 8
+
+
+def _require_q(policy_class: Any) -> None:
+    if not (isinstance(policy_class, type) and issubclass(policy_class, MlpPolicy)):
+        raise ValueError(
+            f"policy={policy_class!r} is not allowed: it must be a subclass of one of sb3_extra.acer's policies, "
+            "which have a critic for Q"
+        )
 
 
 class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
@@ -171,11 +180,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        if not (isinstance(self.policy_class, type) and issubclass(self.policy_class, MlpPolicy)):
-            raise ValueError(
-                f"policy={self.policy_class!r} is not allowed: it must be a subclass of one of sb3_extra.acer's "
-                "policies, which have a critic for Q"
-            )
+        _require_q(self.policy_class)
         if self.replay_ratio > 0:
             integer(self.n_steps).check(f"with n_steps={self.n_steps}, buffer_size", self.buffer_size)
 
@@ -184,18 +189,34 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         self.average_policy = type(self.policy)(
             self.observation_space, self.action_space, self.lr_schedule, use_sde=False, **self.policy_kwargs
         ).to(self.device)
-        self.average_policy.requires_grad_(False).set_training_mode(False)
-        self._restart_average()
+        self._adopt_average()
         if not hasattr(self, "replay_buffer"):
             self.replay_buffer = SequenceReplayBuffer(self.buffer_size)
 
+    def _adopt_average(self) -> None:
+        self.average_policy.requires_grad_(False).set_training_mode(False)
+        self._averaged, self._average = self._bound_networks().policy, None
+        self._restart_average()
+
     def _restart_average(self) -> None:
-        self.average_policy.load_state_dict(self.policy.state_dict())
+        self._follow_policy()
+        self.average_policy.load_state_dict(self._averaged.state_dict())
+
+    def _follow_policy(self) -> None:
+        """A policy that the user has put in the model's place gets an average of its own."""
+        if (policy := self._bound_networks().policy) is not self._averaged:
+            _require_q(type(policy))
+            # The distribution holds tensors of the latest pass, which cannot be deep copied.
+            shallow = {id(policy.action_dist): copy.copy(policy.action_dist), id(policy.optimizer): None}
+            self.average_policy = copy.deepcopy(policy, shallow)  # type: ignore[assignment]
+            self._adopt_average()
 
     def _collect(
         self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, step_env: StepFunction | None = None
     ) -> Rollout | None:
         self._fresh, policy = None, self._bound_networks().policy
+        self._follow_policy()
+        self._recommend_normalizing()
         if method := overridden(policy, RESULTS, self._stock_modules):
             raise ValueError(
                 f"{method} cannot be honoured: ACER needs the whole distribution and Q, which it takes from the "
@@ -241,6 +262,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         self._record(None, replay_buffer_size=len(self.replay_buffer), **mean_statistics(on_policy, replayed))
 
     def _current_update(self, networks: Networks) -> Update:
+        self._follow_policy()
         if self._n_updates == 0:
             self._restart_average()  # the user may have put pretrained weights into the policy
         if self._average is None or type(self._average) is not type(networks) or not self._average.is_bound():
@@ -328,8 +350,9 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
             self._restart_average()
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        self._follow_policy()
         state_dicts, tensors = super()._get_torch_save_params()
         return [*state_dicts, "average_policy"], tensors
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_average", "_recorder", "_fresh"]
+        return [*super()._excluded_save_params(), "_average", "_averaged", "_recorder", "_fresh"]

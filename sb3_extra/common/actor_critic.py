@@ -10,11 +10,14 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import explained_variance, update_learning_rate
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.common.arguments import FLAG, FRACTION, MAPPING, NON_NEGATIVE, Rule, integer, real
+from sb3_extra.common.files import reader
 from sb3_extra.common.policies import POLICY_ALIASES
 from sb3_extra.data.batch import Batch
 from sb3_extra.networks.autograd import TorchNetworks
@@ -24,6 +27,12 @@ from sb3_extra.networks.fast.networks import FastNetworks
 from sb3_extra.networks.seam import Networks
 from sb3_extra.networks.stock import StockNetworks
 from sb3_extra.networks.tensors import seeded
+
+
+def _is_alike(state: dict[str, Any], own: dict[str, Any]) -> bool:
+    """False for the state of another kind of optimiser, which torch would load and then fail on."""
+    settings = [set(each.get("param_groups", [{}])[0]) for each in (state, own)]
+    return all(len({name in each for each in settings}) == 1 for name in ("betas", "alpha", "momentum"))
 
 
 class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
@@ -84,8 +93,36 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
 
     def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
         # SB3 recognises an MLP policy by its class's name.
-        ours = self.policy_aliases["MlpPolicy"]
-        super()._maybe_recommend_cpu(ours.__name__ if self.policy_class is ours else mlp_class_name)
+        is_mlp = self.policy_class is self.policy_aliases["MlpPolicy"]
+        if is_mlp or (self._obstacle(self.policy) or "").startswith("the device is"):
+            mlp_class_name = self.policy_class.__name__
+        super()._maybe_recommend_cpu(mlp_class_name)
+
+    def _recommend_normalizing(self) -> None:
+        """For an algorithm whose defaults assume inputs of about unit size."""
+        space, normalizer = self.observation_space, self._vec_normalize_env
+        parts = space.spaces.values() if isinstance(space, spaces.Dict) else [space]
+        vectors = [each for each in parts if isinstance(each, spaces.Box) and not is_image_space(each)]
+        if normalizer is None and any(np.any((each.low < -1) | (each.high > 1)) for each in vectors):
+            self._warn_once(
+                f"{self.algorithm_name} often fails on raw observations and rewards: wrap the env in VecNormalize, "
+                "or set normalize: true in a config"
+            )
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        """Load parameters, as SB3 does. Of another algorithm's file, only what this one has too is taken."""
+        if isinstance(load_path_or_dict, dict):
+            return super().set_parameters(load_path_or_dict, exact_match, device)
+        with reader(load_path_or_dict, "zip") as file:
+            saved: dict[str, Any] = load_from_zip_file(file, load_data=False, device=device)[1]
+        own = self.get_parameters()
+        taken = {name: state for name, state in saved.items() if name in own and _is_alike(state, own[name])}
+        if "policy" in taken and taken.keys() != own.keys():
+            self.policy.load_state_dict(taken["policy"], strict=exact_match)
+            exact_match = False
+        return self.set_parameters(taken, exact_match, device)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_networks"]
@@ -109,11 +146,15 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             self._networks = self._torch_networks(policy)
         elif not (isinstance(self._networks, FastNetworks) and self._networks.refresh(policy)):
             self._networks = FastNetworks(policy)
+        self._networks.chosen_for = self.policy
         return self._networks
 
     def _bound_networks(self) -> Networks:
-        """The networks in use, unless a callback has just given the policy new arrays."""
-        return self._networks if self._networks and self._networks.is_bound() else self._current_networks()
+        """The networks in use, unless a callback has just replaced the policy or given it new arrays."""
+        networks = self._networks
+        if networks is None or networks.chosen_for is not self.policy or not networks.is_bound():
+            return self._current_networks()
+        return networks
 
     def _set_training_mode(self, mode: bool) -> None:
         # The fast path has no layer that cares, and walking the modules costs as much as several env steps.
@@ -133,6 +174,7 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
                 # For dropout and the like. Read and not drawn, so that both paths use the model's stream alike.
                 stack.enter_context(seeded(self._rng.bit_generator.state["state"]["state"] % 2**63, self.device))
             yield networks
+            networks.show_gradients()
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         # ``lr_schedule`` and not ``learning_rate``: that is the one that SB3 users replace in mid-run.

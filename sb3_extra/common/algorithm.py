@@ -2,9 +2,13 @@
 
 import copy
 import inspect
+import math
+import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cache
+from itertools import compress, repeat
+from operator import contains
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -13,6 +17,8 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.patch_gym import _patch_env
 from threadpoolctl import ThreadpoolController
 
 from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, integer, refuse_unknown
@@ -52,11 +58,16 @@ class ExtraAlgorithm(BaseAlgorithm):
     #: Selects one of the independent streams of a seed.
     _stream_key: ClassVar[tuple[int, ...]] = ()
     _takes_extra_loss: ClassVar[bool] = False
+    #: For an algorithm that shares its files with SB3's own: the attributes by which such a file is known.
+    _sb3_attributes: ClassVar[tuple[str, ...]] = ()
+    #: Other packages' policy classes, and the aliases of the subclasses that stand in for them here.
+    _policy_substitutes: ClassVar[dict[type, str]] = {}
 
     fast_path: bool
     _rng: np.random.Generator
     _path_report: str | None = None
     _env_needs_seed = False
+    _warned: frozenset[str] = frozenset()
 
     @property
     def stats_window_size(self) -> int:
@@ -71,6 +82,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         """Make the env if it is a name, and refuse unsupported spaces before SB3's assertions do."""
         if env is not None:
             env = maybe_make_env(env, verbose)
+            env = env if isinstance(env, VecEnv) else _patch_env(env)  # SB3 still takes the envs of OpenAI Gym
             check_spaces(cls.algorithm_name, env.observation_space, env.action_space, cls._action_spaces)
         return env
 
@@ -86,11 +98,11 @@ class ExtraAlgorithm(BaseAlgorithm):
         self._stats_window_size = vars(self).pop("stats_window_size", self._stats_window_size)
         for name, rule in self.argument_rules.items():
             setattr(self, name, rule.check(name, getattr(self, name)))
-        if isinstance(self.policy_class, str):
-            self.policy_class = self._get_policy_from_name(self.policy_class)
+        if isinstance(alias := self._policy_substitutes.get(self.policy_class, self.policy_class), str):
+            self.policy_class = self._get_policy_from_name(alias)
 
     def _scheduled(self, name: str) -> float:
-        """Return the current value of an argument that may be a schedule."""
+        """Return the current value of an argument that may be a schedule. One that may be None stays None."""
         return self.argument_rules[name].at(name, getattr(self, name), self._current_progress_remaining)
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
@@ -103,6 +115,19 @@ class ExtraAlgorithm(BaseAlgorithm):
         if self.verbose >= 1 and report != self._path_report:
             print(report)
         self._path_report = report
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned |= {message}
+            warnings.warn(message, stacklevel=2)
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        # SB3 looks at each env in Python. Only those that report an episode, or have ended one, have anything to add.
+        envs = set(compress(range(len(infos)), map(contains, infos, repeat("episode"))))
+        if dones is not None:
+            envs.update(np.nonzero(dones)[0].tolist())
+        if rows := sorted(envs):
+            super()._update_info_buffer([infos[env] for env in rows], None if dones is None else np.take(dones, rows))
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the model's own generator, the env and, as SB3 does, the global generators."""
@@ -141,7 +166,8 @@ class ExtraAlgorithm(BaseAlgorithm):
                 f"{type(self).__name__}.extra_loss cannot be honoured: {self.algorithm_name} descends no single loss "
                 "to add it to. PPO, PPOPenalty and ACER do"
             )
-        total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
+        if total_timesteps != math.inf:
+            total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
         if self._env_needs_seed:
             # Not ``self.seed``: that would replay the first run's episodes.
             self.env.seed(int(self._rng.integers(2**31)))
@@ -163,7 +189,12 @@ class ExtraAlgorithm(BaseAlgorithm):
         return adapter.offset(actions), state
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_path_report", "_env_needs_seed", "lr_schedule"]
+        return [*super()._excluded_save_params(), "_rng", "_path_report", "_env_needs_seed", "_warned", "lr_schedule"]
+
+    def _saved_policy_class(self) -> Any:
+        """The policy's alias where it has one: a pickled class breaks when it moves."""
+        aliases = {policy_class: alias for alias, policy_class in self.policy_aliases.items()}
+        return aliases.get(self.policy_class, self.policy_class)
 
     def save(
         self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
@@ -175,14 +206,12 @@ class ExtraAlgorithm(BaseAlgorithm):
         :param exclude: Attributes to leave out, beyond the usual ones.
         :param include: Attributes to save that are usually left out.
         """
-        aliases = {policy_class: alias for alias, policy_class in self.policy_aliases.items()}
         stamped = copy.copy(self)
         vars(stamped).update(
             {
                 FORMAT_KEY: {"algorithm": self.algorithm_name, "version": MODEL_FORMAT_VERSION},
                 "_rng_state": {"generator": self._rng.bit_generator.state, "seed": self.seed},
-                # By alias where there is one: a pickled class breaks when it moves.
-                "policy_class": aliases.get(self.policy_class, self.policy_class),
+                "policy_class": self._saved_policy_class(),
             }
         )
         with safe_writer(path, "zip") as file:
@@ -211,18 +240,23 @@ class ExtraAlgorithm(BaseAlgorithm):
         :param kwargs: Arguments to change, checked as the constructor's are.
         """
         with reader(path, "zip") as file:
-            header = read_model_header(file, cls.algorithm_name)
+            header = read_model_header(file, cls.algorithm_name, cls._sb3_attributes)
             refuse_unknown(kwargs, {*cls._argument_names(), *header}, cls.algorithm_name)
             # Building the networks draws initial weights, which must not disturb a run that is going on.
             with th.random.fork_rng(devices=[]):
                 model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-        vars(model).pop(FORMAT_KEY)
+        vars(model).pop(FORMAT_KEY, None)
         if model.n_envs != header.get("n_envs"):
             model._last_obs = None
         return model
 
     @classmethod
     def _argument_names(cls) -> set[str]:
-        parameters = inspect.signature(cls.__init__).parameters.values()
-        named = {each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
-        return named - {"self", "policy", "_init_setup_model"}
+        """The constructor's arguments, and those of each parent that its ``**kwargs`` are passed on to."""
+        names: set[str] = set()
+        for parent in (each for each in cls.__mro__ if "__init__" in vars(each)):
+            parameters = inspect.signature(vars(parent)["__init__"]).parameters.values()
+            names |= {each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+            if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+                break
+        return names - {"self", "policy", "_init_setup_model"}

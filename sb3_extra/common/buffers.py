@@ -1,5 +1,6 @@
 """SB3's rollout buffer, through which a rollout passes so that callbacks and subclasses can change it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from sb3_extra.data.batch import Batch
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.observations import map_observations, take
 from sb3_extra.data.rollout import Rollout, merge_leading
+from sb3_extra.networks.customisation import overridden
+from sb3_extra.networks.tensors import to_numpy
 
 
 def fill(buffer: RolloutBuffer, rollout: Rollout, rewards: np.ndarray, values: np.ndarray, log_probs: Any) -> None:
@@ -34,7 +37,9 @@ def fill(buffer: RolloutBuffer, rollout: Rollout, rewards: np.ndarray, values: n
 
 
 def contents(buffer: RolloutBuffer, action_dtype: type) -> Batch:
-    """Return a full buffer's transitions, ordered by step and then by env."""
+    """Return a full buffer's transitions, ordered by step and then by env unless it ``samples_itself``."""
+    if samples_itself(buffer):
+        return next(samples(buffer, None, action_dtype))
 
     def rows(array: np.ndarray) -> np.ndarray:
         if buffer.generator_ready:  # a call to the buffer's ``get`` has reordered it by env
@@ -44,3 +49,15 @@ def contents(buffer: RolloutBuffer, action_dtype: type) -> Batch:
     scalars = (rows(each).ravel() for each in (buffer.log_probs, buffer.advantages, buffer.returns, buffer.values))
     actions: np.ndarray = rows(buffer.actions).astype(action_dtype, copy=False)
     return Batch(Inputs(map_observations(rows, buffer.observations), actions), *scalars)
+
+
+def samples_itself(buffer: RolloutBuffer) -> str | None:
+    """Name the method by which a subclass chooses or changes what an update sees, if it has one."""
+    return overridden(buffer, ("get", "_get_samples"))
+
+
+def samples(buffer: RolloutBuffer, size: int | None, action_dtype: type) -> Iterator[Batch]:
+    """Yield what the buffer's ``get`` does."""
+    for each in buffer.get(size):
+        inputs = Inputs(map_observations(to_numpy, each.observations), to_numpy(each.actions).astype(action_dtype))
+        yield Batch(inputs, *map(to_numpy, (each.old_log_prob, each.advantages, each.returns, each.old_values)))

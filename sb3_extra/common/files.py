@@ -102,16 +102,25 @@ def whole_archive(file: io.BufferedIOBase) -> zipfile.ZipFile:
     return archive
 
 
-def read_model_header(file: io.BufferedIOBase, algorithm: str) -> dict[str, Any]:
-    """Check that ``file`` holds a whole model of ``algorithm``, and return its attributes with nothing unpickled."""
+def read_model_header(file: io.BufferedIOBase, algorithm: str, sb3_attributes: tuple[str, ...] = ()) -> dict[str, Any]:
+    """
+    Check that ``file`` holds a whole model of ``algorithm``, and return its attributes with nothing unpickled.
+
+    :param sb3_attributes: Those by which a file of SB3's own version of the algorithm is known, if it has one.
+    """
     name = getattr(file, "name", "the given file")
     with damage_named(name, "a saved model"), whole_archive(file) as archive:
         header = json.loads(archive.read("data"))
         stamp = header.get(FORMAT_KEY)
+    way_out = f"or, to start from its weights, make a {algorithm} with the same policy and call its set_parameters"
     if stamp is None:
-        raise ValueError(f"{name} was not saved by {algorithm} or any other sb3_extra algorithm; use its own class")
-    if stamp["algorithm"] != algorithm:
-        raise ValueError(f"{name} was saved by {stamp['algorithm']}, not {algorithm}; use {stamp['algorithm']}.load")
+        if sb3_attributes and set(sb3_attributes) <= set(header):
+            return header
+        raise ValueError(
+            f"{name} was not saved by {algorithm} or any other sb3_extra algorithm; use its own class {way_out}"
+        )
+    if (saver := stamp["algorithm"]) != algorithm:
+        raise ValueError(f"{name} was saved by {saver}, not {algorithm}; use {saver}.load {way_out}")
     if stamp["version"] > MODEL_FORMAT_VERSION:
         raise ValueError(
             f"{name} has format version {stamp['version']}, and this release reads up to {MODEL_FORMAT_VERSION}; "

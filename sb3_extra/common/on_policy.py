@@ -8,7 +8,6 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -16,11 +15,13 @@ from sb3_extra.common import buffers
 from sb3_extra.common.actor_critic import ActorCriticAlgorithm
 from sb3_extra.common.algorithm import torch_thread_limit
 from sb3_extra.common.arguments import integer
+from sb3_extra.common.locals import Locals
 from sb3_extra.data.batch import Batch
-from sb3_extra.data.inputs import Inputs
-from sb3_extra.data.rollout import Rollout
+from sb3_extra.data.inputs import Inputs, map_arrays
+from sb3_extra.data.rollout import Decision, Rollout
 from sb3_extra.networks.distributions import Family
 from sb3_extra.networks.seam import Networks
+from sb3_extra.networks.tensors import to_tensors
 from sb3_extra.vec_env._stepper import StepFunction, Stepper
 
 SelfOnPolicy = TypeVar("SelfOnPolicy", bound="ExtraOnPolicyAlgorithm")
@@ -93,11 +94,15 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         rollout = Rollout(buffer.observations, buffer.buffer_size, self._last_episode_starts)
         noise = networks.family.noise(self._rng, buffer.buffer_size, env.num_envs)
         callback.update_locals({"env": env, "rollout_buffer": buffer, "n_rollout_steps": len(noise)})
+        shown = self._step_locals(callback)
         sde_period = self.sde_sample_freq if self.sde_sample_freq > 0 else len(noise)
 
         for index, draw in enumerate(noise):
-            if not networks.is_bound():
-                networks = self._networks_like(networks)
+            if (latest := self._bound_networks()) is not networks:
+                if latest.family != networks.family:
+                    raise ValueError("the policy's methods were replaced within a rollout; do that in on_rollout_start")
+                networks = latest
+                self._set_training_mode(False)
             if self.use_sde and index % sde_period == 0:
                 networks.explore(self._rng, env.num_envs)
             inputs = stepper.inputs(self._last_obs)
@@ -106,6 +111,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
             step = stepper.step(decision.actions, self.num_timesteps + env.num_envs)
             self.num_timesteps += env.num_envs
 
+            shown.moment = inputs, decision
             callback.update_locals(step.as_locals(index))
             go_on = callback.on_step()
             self._update_info_buffer(step.infos, step.dones)
@@ -123,11 +129,20 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
             raise ValueError(f"the policy's outputs are not finite at timestep {self.num_timesteps}; check its weights")
         return rollout
 
-    def _networks_like(self, before: Networks) -> Networks:
-        """Choose the path anew within a rollout, whose decisions must all be of one kind."""
-        if (networks := self._current_networks()).family != before.family:
-            raise ValueError("the policy's methods were replaced within a rollout; do that in on_rollout_start")
-        return networks
+    def _step_locals(self, callback: BaseCallback) -> Locals:
+        """Return the callback's locals, which give SB3's tensors for any (inputs, decision) set as their ``moment``."""
+
+        def values(inputs: Inputs, decision: Decision) -> th.Tensor:
+            known = decision.values
+            return to_tensors(self._state_values(inputs) if known is None else known, self.device)[:, None]
+
+        shown = callback.locals if isinstance(callback.locals, Locals) else Locals()
+        shown.computed = {
+            "obs_tensor": lambda inputs, _: to_tensors(inputs.observations, self.device),
+            "log_probs": lambda _, decision: to_tensors(self._bound_networks().log_probs(decision), self.device),
+            "values": values,
+        }
+        return shown
 
     def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
         """Fill ``buffer`` and compute its advantages. Return False to stop training."""
@@ -140,6 +155,11 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         buffers.fill(buffer, rollout, rewards, values, networks.log_probs(rollout.decisions))
         last_values = th.as_tensor(self._state_values(rollout.last))
         buffer.compute_returns_and_advantage(last_values=last_values, dones=rollout.dones[-1])
+        # As in SB3, ``values`` are now those that the rollout ends in.
+        shown, last = self._step_locals(callback), slice(-buffer.n_envs, None)
+        decision = map_arrays(lambda array: array[last], rollout.decisions)._replace(values=last_values.numpy())
+        shown.moment = *shown.moment[:1], decision
+        callback.update_locals({"n_steps": buffer.buffer_size, "actions": decision.actions})
         return True
 
     def _state_values(self, inputs: Inputs) -> np.ndarray:
@@ -152,8 +172,9 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         networks.prepare(batch.inputs)
         behaviour, self._behaviour = self._behaviour, None
         if with_old:
-            is_known = behaviour is not None and behaviour[0] == networks.family
-            batch.old = networks.family(behaviour[1] if behaviour and is_known else networks.actor(batch.inputs))
+            if behaviour is None or behaviour[0] != networks.family or buffers.samples_itself(self.rollout_buffer):
+                behaviour = networks.family, networks.actor(batch.inputs)
+            batch.old = networks.family(behaviour[1])
         return batch
 
     def learn(
@@ -176,9 +197,20 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         :param progress_bar: Whether to show a progress bar.
         """
         log_interval = integer(1).or_none().check("log_interval", log_interval)
-        name = tb_log_name or self.algorithm_name
+        tb_log_name, iteration = tb_log_name or self.algorithm_name, 0
         with torch_thread_limit():
-            OnPolicyAlgorithm.learn(
-                self, total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar
+            total_timesteps, callback = self._setup_learn(
+                total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
+            callback.on_training_start(Locals(locals()), globals())
+            assert self.env is not None
+            while self.num_timesteps < total_timesteps and self.collect_rollouts(
+                self.env, callback, self.rollout_buffer, n_rollout_steps=self.n_steps
+            ):
+                iteration += 1
+                self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
+                if log_interval is not None and iteration % log_interval == 0:
+                    self.dump_logs(iteration)
+                self.train()
+            callback.on_training_end()
         return self

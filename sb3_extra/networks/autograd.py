@@ -117,10 +117,13 @@ class TorchPart(Part):
             return False
         # An optimiser leaves a parameter without a gradient alone, momentum and weight decay included.
         self._policy.zero_grad(set_to_none=True)
-        for parameter, values in zip(self.parameters, self._split(gradient), strict=True):
-            parameter.grad = values
+        self.show_gradient(gradient)
         self._policy.optimizer.step()
         return True
+
+    def show_gradient(self, gradient: th.Tensor) -> None:
+        for parameter, values in zip(self.parameters, self._split(gradient), strict=True):
+            parameter.grad = values
 
 
 class TorchPass(Pass):

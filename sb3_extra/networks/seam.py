@@ -51,6 +51,10 @@ class Part(ABC):
     def descend(self, gradient: Vector) -> bool:
         """Step the policy's optimiser on the owned parameters. Return False, with no step, if not finite."""
 
+    @abstractmethod
+    def show_gradient(self, gradient: Vector) -> None:
+        """Put a loss's gradient into the owned parameters' ``grad``, for a user to read."""
+
     def __call__(self, inputs: Inputs) -> np.ndarray:
         """``outputs`` for a batch of any size."""
         return np.concatenate([self.outputs(inputs.take(rows)) for rows in inputs.chunks(self.chunk_size)])
@@ -106,6 +110,8 @@ class Networks(ABC):
     critic: Part
     #: Reads the actor's outputs as distributions.
     family: Family
+    #: The model's ``policy`` when these were chosen, which may be a compiled wrapper.
+    chosen_for: object = None
 
     @abstractmethod
     def act(self, inputs: Inputs, noise: np.ndarray, use_sde: bool = False) -> Decision:
@@ -138,6 +144,9 @@ class Networks(ABC):
 
     def prepare(self, inputs: Inputs) -> None:  # noqa: B027
         """Look at the batch that an update is about to use."""
+
+    def show_gradients(self) -> None:  # noqa: B027
+        """Leave the latest step's gradient in the parameters' ``grad``, as autograd does."""
 
     def is_bound(self) -> bool:
         """Whether this still acts with the policy's weights. Cheap enough to ask at every env step."""

@@ -1,6 +1,7 @@
-"""PPO with a KL penalty."""
+"""PPO with a KL penalty, and the clipped PPO that shares its loop."""
 
 from sb3_extra.common.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_extra.ppo_penalty._algorithm import PPOPenalty
+from sb3_extra.ppo_penalty._clip import PPO
 
-__all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy", "PPOPenalty"]
+__all__ = ["PPO", "CnnPolicy", "MlpPolicy", "MultiInputPolicy", "PPOPenalty"]

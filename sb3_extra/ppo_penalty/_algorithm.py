@@ -1,6 +1,5 @@
 """The PPO-Penalty algorithm."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,16 +8,13 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integer, real
-from sb3_extra.common.extra_loss import WithExtraLoss
-from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
-from sb3_extra.data.batch import Batch, minibatches
+from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, real
 from sb3_extra.networks.quantities import Quantities
-from sb3_extra.networks.seam import Networks
-from sb3_extra.ppo_penalty._objective import MAX_BETA, MIN_BETA, Objective, adapt_beta
+from sb3_extra.ppo_penalty._objective import MAX_BETA, MIN_BETA, adapt_beta
+from sb3_extra.ppo_penalty._proximal import ProximalAlgorithm
 
 
-class PPOPenalty(WithExtraLoss, ExtraOnPolicyAlgorithm):
+class PPOPenalty(ProximalAlgorithm):
     """
     Proximal Policy Optimization with a KL penalty (Schulman et al. 2017, arXiv 1707.06347, section 4).
 
@@ -57,16 +53,13 @@ class PPOPenalty(WithExtraLoss, ExtraOnPolicyAlgorithm):
 
     algorithm_name = "PPOPenalty"
     argument_rules: ClassVar[dict[str, Rule]] = {
-        **ExtraOnPolicyAlgorithm.argument_rules,
-        "batch_size": integer(1),
-        "n_epochs": integer(1),
+        **ProximalAlgorithm.argument_rules,
         "target_kl": POSITIVE.or_schedule(),
         "initial_beta": NON_NEGATIVE,
         "adaptive_beta": FLAG,
         "clip_range": POSITIVE.or_schedule().or_none(),
         "clip_range_vf": POSITIVE.or_schedule().or_none(),
         "early_stop_kl": POSITIVE.or_schedule().or_none(),
-        "normalize_advantage": FLAG,
     }
 
     def __init__(
@@ -147,29 +140,28 @@ class PPOPenalty(WithExtraLoss, ExtraOnPolicyAlgorithm):
         if fixed_beta is not None and fixed_beta != self._fixed_beta:
             self.beta = fixed_beta
         self.beta, self._fixed_beta = NON_NEGATIVE.check("beta", self.beta), fixed_beta
-        if self.normalize_advantage:
-            integer(2).check("with normalize_advantage=True, batch_size", self.batch_size)
 
     def train(self) -> None:
         """Update the policy on the rollout buffer, then adapt β."""
-        optional = ("clip_range", "clip_range_vf", "early_stop_kl")
-        limits = {name: self._scheduled(name) for name in optional if getattr(self, name) is not None}
-        ranges = limits.get("clip_range"), limits.get("clip_range_vf")
-        objective = Objective(self.beta, self.ent_coef, self.vf_coef, *ranges, self.normalize_advantage)
+        objective, early_stop_kl, value_losses = self._objective(self.beta), self._scheduled("early_stop_kl"), []
         with self._updating() as networks:
             batch = self._rollout_batch(networks)
-            self._set_training_mode(True)
-            value_losses, skipped = self._optimize(networks, batch, objective, limits.get("early_stop_kl"))
+            for _, run, terms in self._descent(networks, batch, objective):
+                value_losses.append(terms.value_loss)
+                if early_stop_kl is not None and run.kl.mean() > early_stop_kl:
+                    break
             self._set_training_mode(False)
             after = Quantities(networks.family(networks.actor(batch.inputs)), batch.inputs.actions, batch.old)
             terms, _ = objective(after, batch.values, batch)
             kl, entropy = float(after.kl.mean()), after.entropy.mean()
 
-        if "clip_range" in limits:
-            limits["clip_fraction"] = float(np.mean(np.abs(terms.ratio - 1) > limits["clip_range"]))
         target_kl = self._scheduled("target_kl")
         if self.adaptive_beta:
             self.beta = adapt_beta(self.beta, kl, target_kl)
+        optional = ("clip_range", "clip_range_vf", "early_stop_kl")
+        limits = {name: self._scheduled(name) for name in optional if getattr(self, name) is not None}
+        if objective.clip_range is not None:
+            limits["clip_fraction"] = float(np.mean(np.abs(terms.ratio - 1) > objective.clip_range))
         self._record(
             batch,
             kl=kl,
@@ -178,29 +170,5 @@ class PPOPenalty(WithExtraLoss, ExtraOnPolicyAlgorithm):
             policy_gradient_loss=-terms.surrogate.mean(),
             value_loss=float(np.mean(value_losses)),
             entropy_loss=-entropy,
-            skipped_steps=skipped,
             **limits,
         )
-
-    def _epochs(self, batch: Batch) -> Iterator[Batch]:
-        for _ in range(self.n_epochs):
-            self._n_updates += 1
-            yield from minibatches(batch, self.batch_size, self._rng)
-
-    def _optimize(
-        self, networks: Networks, batch: Batch, objective: Objective, early_stop_kl: float | None
-    ) -> tuple[list[float], int]:
-        """Run the epochs. Return each minibatch's value loss, and how many steps were skipped as not finite."""
-        value_losses, skipped, has_extra_loss = [], 0, self._has_extra_loss
-        for part in self._epochs(batch):
-            run = networks.evaluate(part)
-            terms, slopes = objective(run, run.value, part)
-            value_losses.append(terms.value_loss)
-            if early_stop_kl is not None and run.kl.mean() > early_stop_kl:
-                break
-            extra = None
-            if has_extra_loss:
-                known = {"old_values": part.values, "old_log_prob": part.log_probs, "returns": part.returns}
-                extra = self._extra_term(part.inputs, advantages=part.advantages, **known)
-            skipped += not run.descend(slopes, self.max_grad_norm, extra)
-        return value_losses, skipped

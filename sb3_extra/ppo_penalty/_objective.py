@@ -29,6 +29,11 @@ def surrogate(ratio: np.ndarray, advantages: np.ndarray, clip_range: float | Non
     return np.minimum(unclipped, clipped), np.where(unclipped > clipped, np.float32(0), unclipped)
 
 
+def approximate_kl(ratio: np.ndarray) -> np.ndarray:
+    """Return r − 1 − log r, whose mean over the old policy's actions is KL(old‖new)."""
+    return ratio - 1 - np.log(ratio)
+
+
 def value_loss(
     values: np.ndarray, old_values: np.ndarray, returns: np.ndarray, clip_range: float | None
 ) -> tuple[float, np.ndarray]:

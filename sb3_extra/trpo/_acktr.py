@@ -144,6 +144,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
     def train(self) -> None:
         """Update the Kronecker factors on the rollout buffer, and take one step."""
         kfac = self._install_kfac()
+        self._recommend_normalizing()
         with self._updating() as acting:
             networks = acting if isinstance(acting, TorchNetworks) else StockNetworks(acting.policy)
             batch = self._rollout_batch(networks)
@@ -186,6 +187,9 @@ class ACKTR(ExtraOnPolicyAlgorithm):
     def _descend(self, kfac: KFAC, networks: TorchNetworks, loss: th.Tensor) -> list[float]:
         """Step the actor, with any shared layers, and the critic's own layers, each in a trust region of its own."""
         groups = networks.actor.parameters, networks.critic.parameters
-        gradients = iter(th.autograd.grad(loss, [*groups[0], *groups[1]], materialize_grads=True))
+        owned = [*groups[0], *groups[1]]
+        gradients = dict(zip(owned, th.autograd.grad(loss, owned, materialize_grads=True), strict=True))
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient
         settings = self._scheduled("kfac_clip"), self.kfac_damping, self.momentum
-        return [kfac.descend({each: next(gradients) for each in group}, *settings) for group in groups]
+        return [kfac.descend({each: gradients[each] for each in group}, *settings) for group in groups]

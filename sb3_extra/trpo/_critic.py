@@ -42,6 +42,7 @@ def trust_region_step(
     variance = _mean_square(error)
     origin = critic.get_vector()
     gradient = joined_vjp(jacobians, error / len(error))
+    critic.show_gradient(-2 * gradient)
     if curvature_rows is not None:
         jacobians = critic.linearize_in_chunks(inputs.take(curvature_rows))
     product = gauss_newton_product([(jacobian, lambda change: change) for jacobian in jacobians], damping)

@@ -188,9 +188,10 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         # All in evaluation mode: dropout or moving batch statistics would change the policy outside the trust region.
         with self._updating() as networks, _whole_sde_derivative(self.policy):
             batch = self._rollout_batch(networks, with_old=False)
-            statistics = self._update_actor(networks, batch)
+            statistics, gradient = self._update_actor(networks, batch)
             if self.n_critic_updates:
                 statistics["value_loss"] = self._fit_critic(networks.critic, batch)
+            networks.actor.show_gradient(-gradient)  # last, or the critic's optimiser would step on it
         self._n_updates += 1
         self._record(batch, **statistics)
 
@@ -217,7 +218,8 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         """The states and actions whose log π the surrogate is given. The rollout's come first."""
         return batch.inputs
 
-    def _update_actor(self, networks: Networks, batch: Batch) -> dict[str, float]:
+    def _update_actor(self, networks: Networks, batch: Batch) -> tuple[dict[str, float], Vector]:
+        """Return the step's statistics, and the objective's gradient before it."""
         actor, family, inputs = networks.actor, networks.family, self._judged_inputs(batch)
         objective = Objective(partial(self._surrogate, batch), self.ent_coef, len(batch))
         jacobians = actor.linearize_in_chunks(inputs)
@@ -247,7 +249,7 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
             "step_fraction": fraction,
             "zero_gradient": not gradient.any(),
             "bad_curvature": bool(gradient.any()) and not is_usable,
-        }
+        }, gradient
 
     def _subsample(self, batch: Batch) -> np.ndarray | None:
         return None if self.sub_sampling_factor == 1 else batch.inputs.sampled_rows(self.sub_sampling_factor, self._rng)

@@ -9,7 +9,6 @@ from typing_extensions import Unpack
 from sb3_extra.common.arguments import Rule, inherits_arguments, integer, real
 from sb3_extra.data.batch import Batch
 from sb3_extra.networks.linearization import Vector
-from sb3_extra.networks.seam import Networks
 from sb3_extra.trpo._natural_gradient import NaturalGradientAlgorithm, SharedArguments
 from sb3_extra.trpo._solvers import backtrack, trust_region_scale
 from sb3_extra.trpo._trial import Trial
@@ -47,9 +46,8 @@ class TRPO(NaturalGradientAlgorithm):
         self.line_search_max_iter = line_search_max_iter
         super().__init__(policy, env, learning_rate, **kwargs)
 
-    def _update_actor(self, networks: Networks, batch: Batch) -> dict[str, float]:
-        statistics = super()._update_actor(networks, batch)
-        return {**statistics, "is_line_search_success": statistics["step_fraction"] > 0}
+    def _record(self, batch: Batch | None = None, **statistics: float) -> None:
+        super()._record(batch, **statistics, is_line_search_success=statistics["step_fraction"] > 0)
 
     def _take_step(self, trial: Trial, direction: Vector, curvature: float) -> float:
         target_kl = self._scheduled("target_kl")

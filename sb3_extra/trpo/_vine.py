@@ -14,15 +14,16 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from typing_extensions import Unpack
 
+from sb3_extra.common import buffers
 from sb3_extra.common.arguments import Rule, inherits_arguments, integer
 from sb3_extra.data.batch import Batch
 from sb3_extra.data.inputs import Inputs, join
-from sb3_extra.data.rollout import Rollout, merge_leading
+from sb3_extra.data.rollout import Decision, Rollout, merge_leading
 from sb3_extra.networks.custom import CustomNetworks
 from sb3_extra.trpo._natural_gradient import SharedArguments
 from sb3_extra.trpo._surrogates import Vine
 from sb3_extra.trpo._trpo import TRPO
-from sb3_extra.vec_env._stepper import StepFunction, Stepper
+from sb3_extra.vec_env._stepper import Step, StepFunction, Stepper
 from sb3_extra.vec_env._time_travel import TimeTraveller
 
 
@@ -88,6 +89,8 @@ class VineTRPO(TRPO):
     def _collect(
         self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, step_env: StepFunction | None = None
     ) -> Rollout | None:
+        if method := buffers.samples_itself(buffer):
+            raise ValueError(f"{method} cannot be honoured: VineTRPO must know which row each branch starts from")
         self._traveller, self._vine, times = TimeTraveller(env), None, count()
         self._traveller.check()
         n_times = math.ceil(self.n_branch_states / env.num_envs)
@@ -103,12 +106,17 @@ class VineTRPO(TRPO):
     def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
         super()._finish_rollout(rollout, buffer, callback)
         times, rows = sorted(self._branch_steps), np.arange(rollout.rewards.size).reshape(rollout.rewards.shape)
+        shown = self._step_locals(callback)
+        at_the_end = {name: value for name, value in dict.items(shown) if name in Step._fields or name == "n_steps"}
+        moment = shown.moment
         try:
             with self._traveller.detour() as step:
                 stepper = self._stepper(self._traveller.env, step)
                 vines = [self._grow(time, rollout.inputs.take(rows[time]), stepper, callback) for time in times]
         except _StopRequestedError:
             return False
+        shown.moment = moment
+        callback.update_locals(at_the_end)
         actions, log_proposal, returns = (np.concatenate(part, axis=1) for part in zip(*vines, strict=True))
         advantages = returns - returns.mean(axis=0)
         if self.normalize_advantage:
@@ -127,7 +135,7 @@ class VineTRPO(TRPO):
         value, slopes = self._vine.surrogate(log_prob[len(batch) :])
         return value, np.pad(slopes, (len(batch), 0))
 
-    def _first_actions(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    def _first_decisions(self, inputs: Inputs) -> tuple[list[Decision], np.ndarray]:
         """Return the actions to try in these states, and their log q."""
         networks, space = self._bound_networks(), self.action_space
         # A policy's own ``forward`` may rule actions out, so it must choose them.
@@ -136,34 +144,36 @@ class VineTRPO(TRPO):
             and space.n <= self.n_branches
             and not isinstance(networks, CustomNetworks)
         ):
-            actions = np.stack([np.full((self.n_envs, 1), action) for action in range(space.n)])
-            return actions, np.zeros(actions.shape[:2])
+            outputs = networks.actor.outputs(inputs)
+            tries = [Decision(np.full((self.n_envs, 1), action), outputs) for action in range(space.n)]
+            return tries, np.zeros((len(tries), self.n_envs))
         tries = [networks.act(inputs, draw) for draw in networks.family.noise(self._rng, self.n_branches, self.n_envs)]
-        return np.stack([each.actions for each in tries]), np.stack([networks.log_probs(each) for each in tries])
+        return tries, np.stack([networks.log_probs(each) for each in tries])
 
     def _grow(
         self, time: int, inputs: Inputs, stepper: Stepper, callback: BaseCallback
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Branch from every env's state at ``time``. Return the first actions, their log q and their returns."""
-        first_actions, log_proposal = self._first_actions(inputs)
+        tries, log_proposal = self._first_decisions(inputs)
         # Common random numbers: the policy's noise is shared here, and the env's generator is in the snapshot.
         noise = self._bound_networks().family.noise(self._rng, self.branch_length - 1, self.n_envs)
         returns = []
-        for actions in first_actions:
+        for decision in tries:
             self._traveller.restore(time)
-            returns.append(self._branch_returns(actions, noise, stepper, callback))
-        return first_actions, log_proposal, np.stack(returns)
+            returns.append(self._branch_returns(inputs, decision, noise, stepper, callback))
+        return np.stack([each.actions for each in tries]), log_proposal, np.stack(returns)
 
     def _branch_returns(
-        self, actions: np.ndarray, noise: np.ndarray, stepper: Stepper, callback: BaseCallback
+        self, inputs: Inputs, decision: Decision, noise: np.ndarray, stepper: Stepper, callback: BaseCallback
     ) -> np.ndarray:
-        """Take ``actions`` and then follow the policy. Return each env's discounted return."""
-        returns, discounts = np.zeros(self.n_envs), np.ones(self.n_envs)
+        """Take the ``decision`` and then follow the policy. Return each env's discounted return."""
+        returns, discounts, shown = np.zeros(self.n_envs), np.ones(self.n_envs), self._step_locals(callback)
         # Callbacks count episodes by ``dones``, and a branch's end is no episode's.
         no_dones = np.zeros(self.n_envs, dtype=bool)
         for index in range(self.branch_length):
-            step = stepper.step(actions, self.num_timesteps + self.n_envs)
+            step = stepper.step(decision.actions, self.num_timesteps + self.n_envs)
             self.num_timesteps += self.n_envs
+            shown.moment = inputs, decision
             callback.update_locals(step._replace(dones=no_dones).as_locals(None))
             if not callback.on_step():
                 raise _StopRequestedError
@@ -179,5 +189,5 @@ class VineTRPO(TRPO):
                     return returns
             inputs = stepper.inputs(step.new_obs)
             if index < len(noise):
-                actions = self._bound_networks().act(inputs, noise[index]).actions
+                decision = self._bound_networks().act(inputs, noise[index])
         return returns + discounts * self._state_values(inputs)

@@ -10,6 +10,7 @@ from tests.contract.arguments import ArgumentContract
 from tests.contract.callbacks import CallbackContract
 from tests.contract.failures import FailureContract
 from tests.contract.files import FileContract
+from tests.contract.idioms import IdiomContract
 from tests.contract.inputs import InputContract
 from tests.contract.pipelines import PipelineContract
 
@@ -23,4 +24,4 @@ def contract(algorithm, refused_actions=(), steps=64, **settings):
     """
     attributes = {"algorithm": algorithm, "refused_actions": refused_actions, "steps": steps, "settings": settings}
     parts = ArgumentContract, InputContract, FailureContract, FileContract, CallbackContract, PipelineContract
-    return type(f"{algorithm.__name__}Contract", parts, attributes)
+    return type(f"{algorithm.__name__}Contract", (*parts, IdiomContract), attributes)

@@ -73,6 +73,7 @@ CHANGES = {
     "rollout_buffer_kwargs": Change(None, {"tilt": 2.0}, rollout_buffer_class=TiltedBuffer),
     # PPO
     "PPOPenalty.target_kl": Change(0.05, 1e-7, learning_rate=0.01),
+    "PPO.target_kl": Change(0.05, 1e-9, learning_rate=0.01),
     "n_epochs": Change(2, 3),
     "initial_beta": Change(1.0, 100.0),
     "adaptive_beta": Change(True, False),

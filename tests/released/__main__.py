@@ -13,6 +13,7 @@ SETTINGS = {
     "DeepGA": {"population_size": 4, "n_parents": 2, "n_elite_candidates": 2, "n_elite_episodes": 1}
     | {"max_episode_steps": 3, "novelty_weight": 0.5, "archive_probability": 1.0},
     "NPG": {"n_steps": 8},
+    "PPO": {"n_steps": 8, "batch_size": 8},
     "PPOPenalty": {"n_steps": 8, "batch_size": 8},
     "TRPO": {"n_steps": 8},
     "VineTRPO": {"n_steps": 8, "n_branch_states": 2, "branch_length": 2},

@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_extra.networks.fast.flat import split_like
+from sb3_extra.networks.fast.flat import set_gradients, split_like
+
+
+def clipping(norm: float, max_norm: float) -> float:
+    """What ``clip_grad_norm_`` multiplies a gradient of this norm by."""
+    return min(1.0, max_norm / (norm + 1e-6))
 
 
 class FlatAdam:
@@ -49,7 +54,7 @@ class FlatAdam:
         norm = math.sqrt(gradient.dot(gradient))
         if not math.isfinite(norm):
             return False
-        clip = min(1.0, max_norm / (norm + 1e-6))
+        clip = clipping(norm, max_norm)
         group = self._optimizer.param_groups[0]
         beta1, beta2 = map(float, group["betas"])
         mean, square, scratch = self._mean, self._square, self._scratch
@@ -72,3 +77,28 @@ class FlatAdam:
         scratch *= float(group["lr"]) * correction / (1 - beta1**steps)
         self._values -= scratch
         return True
+
+
+class LazyAdam:
+    """A ``FlatAdam`` that binds at its first step, so that parameters that it never steps get no state."""
+
+    def __init__(self, optimizer: th.optim.Optimizer, parameters: list[th.Tensor], values: np.ndarray) -> None:
+        self._optimizer, self._parameters, self._values = optimizer, parameters, values
+        self._adam: FlatAdam | None = None
+        self._latest: tuple[np.ndarray, float] | None = None
+
+    def refresh(self) -> None:
+        if self._adam is not None and not self._adam.is_bound():
+            self._adam = None
+
+    def step(self, gradient: np.ndarray, max_norm: float = math.inf) -> bool:
+        if self._adam is None:
+            self._adam = FlatAdam(self._optimizer, self._parameters, self._values)
+        self._latest = gradient, max_norm
+        return self._adam.step(gradient, max_norm)
+
+    def show_gradient(self) -> None:
+        """Put the clipped gradient of the latest step, if it has not been shown, into the parameters' ``grad``."""
+        if self._latest is not None:
+            (gradient, max_norm), self._latest = self._latest, None
+            set_gradients(self._parameters, gradient * clipping(math.sqrt(gradient.dot(gradient)), max_norm))

@@ -42,3 +42,8 @@ def split_like(vector: np.ndarray, parameters: list[th.Tensor]) -> list[np.ndarr
         views.append(vector[start:stop].reshape(parameter.shape))
         start = stop
     return views
+
+
+def set_gradients(parameters: list[th.Tensor], gradient: np.ndarray) -> None:
+    for parameter, view in zip(parameters, split_like(gradient.astype(np.float32), parameters), strict=True):
+        parameter.grad = th.from_numpy(view)

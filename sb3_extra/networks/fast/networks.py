@@ -17,8 +17,8 @@ from torch import nn
 
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.rollout import Decision
-from sb3_extra.networks.fast.adam import FlatAdam
-from sb3_extra.networks.fast.flat import FlatParameters, split_like
+from sb3_extra.networks.fast.adam import LazyAdam
+from sb3_extra.networks.fast.flat import FlatParameters, set_gradients, split_like
 from sb3_extra.networks.fast.mlp import Mlp, column_sums
 from sb3_extra.networks.fast.obstacles import (
     features,
@@ -43,23 +43,6 @@ def layer_parameters(modules: list[nn.Module]) -> list[th.Tensor]:
     return [parameter for module in modules for parameter in module._parameters.values() if parameter is not None]
 
 
-class LazyAdam:
-    """A ``FlatAdam`` that binds at its first step, so that parameters that it never steps get no state."""
-
-    def __init__(self, optimizer: th.optim.Optimizer, parameters: list[th.Tensor], values: np.ndarray) -> None:
-        self._bind = partial(FlatAdam, optimizer, parameters, values)
-        self._adam: FlatAdam | None = None
-
-    def refresh(self) -> None:
-        if self._adam is not None and not self._adam.is_bound():
-            self._adam = None
-
-    def step(self, gradient: np.ndarray, max_norm: float = np.inf) -> bool:
-        if self._adam is None:
-            self._adam = self._bind()
-        return self._adam.step(gradient, max_norm)
-
-
 class FastPart(Part):
     """
     An MLP, with the Gaussian's log standard deviations as further outputs where it has them.
@@ -76,7 +59,7 @@ class FastPart(Part):
         self.features = partial(features, policy.observation_space)
         self.adam = LazyAdam(policy.optimizer, parameters, values)
         self.mlp = Mlp(modules)
-        self._values = values
+        self._parameters, self._values = parameters, values
         self._log_std = parameters[-1].detach().numpy() if len(parameters) % 2 else None
         # Scratch vectors with their views made once: making views costs as much as a small layer.
         self._gradient, self._tangent = np.empty_like(values), np.empty_like(values)
@@ -122,6 +105,9 @@ class FastPart(Part):
 
     def descend(self, gradient: np.ndarray) -> bool:
         return self.adam.step(gradient)
+
+    def show_gradient(self, gradient: np.ndarray) -> None:
+        set_gradients(self._parameters, gradient)
 
 
 def _append(rows: np.ndarray, constant: np.ndarray) -> np.ndarray:
@@ -238,6 +224,10 @@ class FastNetworks(Networks):
         for adam in (self.adam, self.actor.adam, self.critic.adam):
             adam.refresh()
         return True
+
+    def show_gradients(self) -> None:
+        self.adam.show_gradient()
+        self.critic.adam.show_gradient()
 
     def is_bound(self) -> bool:
         return self.flat.is_bound()
