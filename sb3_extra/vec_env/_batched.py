@@ -53,7 +53,7 @@ class BatchedVecEnv(VecMonitor):
             raise ValueError(f"clip_reward must be above 0, or None, not {clip_reward!r}")
         self._simulator = simulator_for(vector_env)
         # Not VecMonitor's constructor, which warns that it overwrites the episodes of the envs' own monitors.
-        VecEnvWrapper.__init__(self, _Batch(self._simulator))
+        VecEnvWrapper.__init__(self, BatchedSimulator(self._simulator))
         self._envs_keep_count = all(self.venv.env_is_wrapped(Monitor))
         self.info_keywords, self.clip_reward = tuple(info_keywords), clip_reward
         self.reset_infos = self.venv.reset_infos
@@ -101,7 +101,7 @@ class BatchedVecEnv(VecMonitor):
             self.results_writer.write_row(episode)
 
 
-class _Batch(VecEnv):
+class BatchedSimulator(VecEnv):
     """Steps a simulator by SB3's protocol. Python loops only over the envs whose episodes end."""
 
     def __init__(self, simulator: Simulator) -> None:

@@ -1,6 +1,7 @@
 """Every algorithm but vine trains on a BatchedVecEnv."""
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import sb3_contrib
 import stable_baselines3 as sb3
@@ -16,6 +17,7 @@ from sb3_extra.vec_env import BatchedVecEnv
 from tests.vec_env.test_batched import Walk
 
 OFF_POLICY = {"learning_starts": 32, "train_freq": 8, "batch_size": 16, "buffer_size": 256}
+GA = {"population_size": 8, "n_parents": 2, "n_elite_candidates": 2, "n_elite_episodes": 1, "max_episode_steps": 20}
 GRADIENT_METHODS = [
     (sb3_extra.PPOPenalty, {"n_steps": 16}),
     (sb3_extra.ACER, {"n_steps": 8, "learning_starts": 32, "buffer_size": 256}),
@@ -52,9 +54,7 @@ def test_sb3_contribs_masks_are_read():
 
 
 @pytest.mark.filterwarnings("error:Evaluation environment")
-@pytest.mark.parametrize(
-    "algorithm, settings", [(sb3_extra.PPOPenalty, {"n_steps": 32}), (sb3_extra.DeepGA, {"population_size": 24})]
-)
+@pytest.mark.parametrize("algorithm, settings", [(sb3_extra.PPOPenalty, {"n_steps": 32}), (sb3_extra.DeepGA, GA)])
 def test_a_seeded_run_on_envpool_repeats_and_is_logged(algorithm, settings, tmp_path):
     envpool = pytest.importorskip("envpool", reason="EnvPool needs Python 3.11")
     models = []
@@ -65,6 +65,26 @@ def test_a_seeded_run_on_envpool_repeats_and_is_logged(algorithm, settings, tmp_
     logged = [episode["r"] for episode in models[1].ep_info_buffer]
     assert logged and list(load_results(str(tmp_path))["r"])[-len(logged) :] == logged
     assert evaluate_policy(models[1], env, 4)[0] >= 8
+
+
+def test_the_ga_learns_where_envs_end_at_different_steps():
+    class Arm(gym.Env):
+        """An episode of any length pays 1 for always taking action 1."""
+
+        observation_space, action_space = gym.spaces.Box(1, 1, (1,)), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.left = self.length = self.np_random.integers(1, 9)
+            return np.ones(1, np.float32), {}
+
+        def step(self, action):
+            self.left -= 1
+            return np.ones(1, np.float32), action / self.length, self.left == 0, False, {}
+
+    env = BatchedVecEnv(SyncVectorEnv([Arm] * 3))
+    model = sb3_extra.DeepGA("MlpPolicy", env, seed=0, device="cpu", **GA).learn(300)
+    assert evaluate_policy(model, env, 6)[0] == pytest.approx(1, abs=1e-5)
 
 
 def test_vine_refuses_it():
