@@ -43,6 +43,7 @@ def make_actors(policy: MlpPolicy, n_slots: int, fast_path: bool) -> Actors:
 class NumpyActors:
     def __init__(self, policy: MlpPolicy, n_slots: int) -> None:
         self._observation_space, self._action_space = policy.observation_space, policy.action_space
+        self._squashed = policy.squash_output
         self._weights = np.zeros((n_slots, sum(each.numel() for each in policy.parameters())), dtype=np.float32)
         self._networks = MlpPopulation(list(policy.action_net), self._weights)
 
@@ -54,7 +55,7 @@ class NumpyActors:
         outputs = self._networks.forward(features(self._observation_space, inputs.observations))
         space = self._action_space
         if isinstance(space, spaces.Box):
-            return np.tanh(outputs)
+            return np.tanh(outputs) if self._squashed else outputs
         if isinstance(space, spaces.Discrete):
             return outputs.argmax(axis=1)
         if isinstance(space, spaces.MultiDiscrete):

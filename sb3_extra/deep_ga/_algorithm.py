@@ -1,48 +1,49 @@
 """The Deep GA algorithm."""
 
 import copy
-import pkgutil
+import math
 import sys
 import time
 import warnings
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import get_device, safe_mean
 
 from sb3_extra.common.algorithm import ExtraAlgorithm, torch_thread_limit
-from sb3_extra.common.arguments import FLAG, FRACTION, POSITIVE, Rule, integer, one_of, real
+from sb3_extra.common.arguments import Rule, integer
 from sb3_extra.common.files import PathOrFile
+from sb3_extra.deep_ga._actor_copy import copy_actor, policy_arguments
 from sb3_extra.deep_ga._actors import fast_path_obstacle
+from sb3_extra.deep_ga._arguments import ARGUMENT_RULES, check_selection, resolve_behavior_fn
 from sb3_extra.deep_ga._evaluator import BehaviorFn, Conditions, Evaluator, LocalEvaluator, Rules
+from sb3_extra.deep_ga._generation import Generation, Terms
 from sb3_extra.deep_ga._lineage import Lineage
 from sb3_extra.deep_ga._parameters import write_weights
 from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpPolicy, check_trainable
 from sb3_extra.deep_ga._population import Selection
-from sb3_extra.deep_ga._stage import Generation, Stage
+from sb3_extra.deep_ga._stage import Stage
 from sb3_extra.deep_ga._workers.remote import RemoteEvaluator, make_backend
 from sb3_extra.deep_ga._workers.worker import EnvFactory, Setup
-from sb3_extra.vec_env._normalizers import (
-    frozen_settings,
-    merge,
-    statistics_of,
-)
-from sb3_extra.vec_env._slots import can_seed_slots
+from sb3_extra.vec_env._normalizers import frozen_settings, merge, statistics_of
+from sb3_extra.vec_env._resets import can_seed_slots, task_of, vec_layers
 
 SelfDeepGA = TypeVar("SelfDeepGA", bound="DeepGA")
 
 
 class DeepGA(ExtraAlgorithm):
     """
-    The genetic algorithm of Such et al. 2017 (arXiv 1712.06567), with novelty search.
+    The genetic algorithm of Such et al. 2017 (arXiv 1712.06567), with novelty search and optional recombination.
 
     ``model.policy`` is always the elite of the last finished generation, and ``model.generation`` counts those.
 
@@ -50,13 +51,19 @@ class DeepGA(ExtraAlgorithm):
     :param env: The env to learn from, or its id. Without workers, each of its slots plays one genome at a time.
     :param population_size: Children per generation.
     :param n_parents: How many of the best, the elite among them, breed the next generation. 0 is random search.
+        Under recombination, how many of the best children are averaged.
     :param mutation_std: The standard deviation of the noise added to each parameter, or a schedule.
+    :param recombination: Whether children are mirrored pairs around one centre, which moves to a weighted mean of the
+        best. That averages noise out, and learns continuous control faster than mutation alone.
     :param n_eval_episodes: Episodes over which a child's return is averaged.
     :param n_elite_candidates: How many play again to decide the elite: the present one and the best children.
     :param n_elite_episodes: New episodes for each of those. With 0, the best score ever seen decides.
+    :param n_record_episodes: How many of its latest episodes the elite is judged by, over generations. A challenger
+        replaces it only by leading over as many. With 0, each generation's episodes decide alone.
     :param rerank_parents: Whether those episodes choose all the parents, not only the elite. For noisy returns.
     :param common_env_seeds: Whether all who are compared meet the same env seeds, drawn anew each generation.
-    :param max_episode_steps: Cut episodes short after this many steps.
+    :param max_episode_steps: Cut episodes short after this many steps, or a schedule of that.
+    :param alive_bonus_offset: Added to each step's reward in selection, and nowhere else. -1 cancels a bonus of 1.
     :param novelty_weight: How far parents are chosen by novelty (1) rather than by return (0).
     :param behavior_fn: ``f(final_observation, final_info)``, which gives the numbers that describe an episode for
         novelty search; or a dotted path to it. By default the final observation. Either way it is the env's own,
@@ -83,27 +90,7 @@ class DeepGA(ExtraAlgorithm):
 
     algorithm_name = "DeepGA"
     policy_aliases = POLICY_ALIASES
-    argument_rules: ClassVar[dict[str, Rule]] = {
-        **ExtraAlgorithm.argument_rules,
-        "population_size": integer(2),
-        "n_parents": integer(0),
-        "mutation_std": real(0, 1e6, "()").or_schedule(),
-        "n_eval_episodes": integer(1),
-        "n_elite_candidates": integer(2),
-        "n_elite_episodes": integer(0),
-        "rerank_parents": FLAG,
-        "common_env_seeds": FLAG,
-        "max_episode_steps": integer(1).or_none(),
-        "novelty_weight": FRACTION,
-        "behavior_fn": Rule("a callable or a dotted path", lambda x: callable(x) or isinstance(x, str)).or_none(),
-        "n_neighbors": integer(1),
-        "archive_probability": FRACTION,
-        "n_workers": integer(0),
-        "backend": one_of("process", "ray"),
-        "env_factory": Rule("a callable that returns an env", callable).or_none(),
-        "worker_timeout": POSITIVE.or_none(),
-        "ray_address": Rule("a string", lambda value: isinstance(value, str)).or_none(),
-    }
+    argument_rules: ClassVar[dict[str, Rule]] = {**ExtraAlgorithm.argument_rules, **ARGUMENT_RULES}
 
     policy: MlpPolicy
     _lineage: Lineage
@@ -116,12 +103,15 @@ class DeepGA(ExtraAlgorithm):
         population_size: int = 64,
         n_parents: int = 4,
         mutation_std: float | Schedule = 0.02,
+        recombination: bool = False,
         n_eval_episodes: int = 1,
         n_elite_candidates: int = 4,
         n_elite_episodes: int = 4,
+        n_record_episodes: int = 0,
         rerank_parents: bool = False,
         common_env_seeds: bool = False,
-        max_episode_steps: int | None = None,
+        max_episode_steps: int | Schedule | None = None,
+        alive_bonus_offset: float = 0.0,
         novelty_weight: float = 0.0,
         behavior_fn: BehaviorFn | str | None = None,
         n_neighbors: int = 25,
@@ -156,12 +146,15 @@ class DeepGA(ExtraAlgorithm):
         self.population_size = population_size
         self.n_parents = n_parents
         self.mutation_std = mutation_std
+        self.recombination = recombination
         self.n_eval_episodes = n_eval_episodes
         self.n_elite_candidates = n_elite_candidates
         self.n_elite_episodes = n_elite_episodes
+        self.n_record_episodes = n_record_episodes
         self.rerank_parents = rerank_parents
         self.common_env_seeds = common_env_seeds
         self.max_episode_steps = max_episode_steps
+        self.alive_bonus_offset = alive_bonus_offset
         self.novelty_weight = novelty_weight
         self.behavior_fn = behavior_fn
         self.n_neighbors = n_neighbors
@@ -173,10 +166,30 @@ class DeepGA(ExtraAlgorithm):
         self.worker_timeout = worker_timeout
         self.ray_address = ray_address
         self.fast_path = fast_path
-        self.generation = 0
+        self.generation = self._first_generation = 0
         self._unfinished: Generation | None = None
+        self._records_expired = False
+        # The factory that goes with the present env.
+        self._paired_factory = self.env_factory
         self._finish_init(_init_setup_model)
-        self._resolved_behavior_fn()
+        resolve_behavior_fn(behavior_fn)
+
+    @classmethod
+    def from_policy(cls: type[SelfDeepGA], policy: BasePolicy, env: GymEnv | str, **kwargs: Any) -> SelfDeepGA:
+        """
+        Return a GA whose elite is a copy of another algorithm's deterministic actor, and which breeds from that.
+
+        :param policy: A feed-forward actor-critic policy, ours or SB3's, or that of SAC, TD3, DQN or another GA.
+        :param env: The env to learn from, with the wrappers that the policy was trained under, ``VecNormalize`` too.
+        :param kwargs: The constructor's other arguments, except ``policy_kwargs``.
+        """
+        if env is None or kwargs.pop("policy_kwargs", None):
+            raise ValueError("from_policy needs an env, and takes no policy_kwargs: the network is the policy's")
+        name, policy_kwargs = policy_arguments(policy)
+        model = cls(name, env, policy_kwargs=policy_kwargs, **kwargs)
+        copy_actor(policy, model.policy)
+        model._lineage = model._lineage.adopting(model.policy, model._draw_seed(), is_incumbent=True)
+        return model
 
     @property
     def archive(self) -> np.ndarray:
@@ -191,27 +204,9 @@ class DeepGA(ExtraAlgorithm):
         super()._check_arguments()
         if not (isinstance(self.policy_class, type) and issubclass(self.policy_class, MlpPolicy)):
             raise ValueError(f"policy={self.policy_class!r} is not allowed: it must be one of sb3_extra.deep_ga's")
-        given = f"with population_size={self.population_size},"
-        integer(0, self.population_size).check(f"{given} n_parents", self.n_parents)
-        integer(2, self.population_size).check(f"{given} n_elite_candidates", self.n_elite_candidates)
-        if self.rerank_parents:
-            given = "with rerank_parents=True,"
-            integer(1).check(f"{given} n_elite_episodes", self.n_elite_episodes)
-            integer(max(self.n_parents, 2)).check(f"{given} n_elite_candidates", self.n_elite_candidates)
-            Rule("0", lambda weight: weight == 0).check(f"{given} novelty_weight", self.novelty_weight)
+        check_selection(self._selection())
         if self.backend == "ray":
             integer(1).check("with backend='ray', n_workers", self.n_workers)
-
-    def _resolved_behavior_fn(self) -> BehaviorFn | None:
-        if not isinstance(self.behavior_fn, str):
-            return self.behavior_fn
-        try:
-            function = pkgutil.resolve_name(self.behavior_fn)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise ValueError(f"behavior_fn={self.behavior_fn!r} could not be imported: {error}") from error
-        if not callable(function):
-            raise ValueError(f"behavior_fn={self.behavior_fn!r} is not allowed: it must be the path of a callable")
-        return function
 
     def _setup_model(self) -> None:
         self._check_arguments()
@@ -242,7 +237,7 @@ class DeepGA(ExtraAlgorithm):
         """
         Evolve until the budget is spent, overrunning it by less than ``n_envs`` timesteps.
 
-        That is usually in the middle of a generation. Its finished episodes are kept for the next call.
+        That is usually in the middle of a generation. The next call goes on with it, and with its episodes under way.
 
         :param total_timesteps: The budget of env steps, re-evaluation included.
         :param callback: Called once per ``n_envs`` timesteps. A generation is a rollout.
@@ -265,50 +260,65 @@ class DeepGA(ExtraAlgorithm):
             rules = self._rules()
             with torch_thread_limit(), closing(self._make_evaluator(rules)) as evaluator:
                 going_on = self._evolve(evaluator, rules, callback, log_interval)
-        if self.generation == 0 and 0 < total_timesteps <= self.num_timesteps:
+        if self.generation == self._first_generation and 0 < total_timesteps <= self.num_timesteps:
             warnings.warn(
-                f"{total_timesteps} timesteps did not finish one generation, so the policy is still untrained: "
-                "raise total_timesteps, or lower population_size or max_episode_steps",
+                f"{self.num_timesteps - self._num_timesteps_at_start} timesteps did not finish one generation, so the "
+                "policy is unchanged. The next call of learn goes on with that generation, but a saved model does "
+                "not: raise total_timesteps, or lower population_size or max_episode_steps",
                 stacklevel=2,
             )
         callback.on_training_end()
         return self
 
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
         self._check_arguments()
         if self.n_workers and self.env_factory is None:
             raise ValueError(
                 f"n_workers={self.n_workers} needs env_factory, a callable that builds a worker's env; "
-                "it is not saved with a model, so pass it to load() too"
+                "it is not saved with a model, so pass it to load() too, and set it anew after set_env()"
             )
         if self.common_env_seeds and not self.n_workers and self.env is not None and not can_seed_slots(self.env):
-            raise ValueError(
-                f"common_env_seeds=True needs a DummyVecEnv or SubprocVecEnv, not {type(self.env.unwrapped).__name__}"
-            )
-        normalizer = self._vec_normalize_env
-        if normalizer is None or not normalizer.training:
-            return super()._setup_learn(*args, **kwargs)
-        # SB3 resets the env here, which would move the statistics that the elite was scored under.
-        normalizer.training = False
-        try:
-            return super()._setup_learn(*args, **kwargs)
-        finally:
-            normalizer.training = True
+            kind = type(vec_layers(self.env)[-1]).__name__
+            raise ValueError(f"common_env_seeds=True needs a DummyVecEnv or SubprocVecEnv, not {kind}")
+        # SB3 would reset the env here. That would end the episodes under way, use up the reset options, and move the
+        # statistics that the elite was scored under.
+        unreset = nullcontext() if self.env is None else patch.object(self.env, "reset", lambda: None)
+        with unreset, patch.object(self, "_vec_normalize_env", None):
+            total_timesteps, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
+        # A new run may be on an env that was changed in place.
+        self._records_expired |= reset_num_timesteps
+        self._paired_factory = self.env_factory
+        return total_timesteps, self._init_callback(callback, progress_bar)
 
     def _evolve(self, evaluator: Evaluator, rules: Rules, callback: BaseCallback, log_interval: int | None) -> bool:
         """Run generations. Return True if a callback has changed what ``evaluator`` was built on, else False."""
-        policy = self.policy
+        policy, env = self.policy, self.env
+
+        def is_outdated() -> bool:
+            return self.policy is not policy or self.env is not env or not self._lineage.has_elite(policy)
+
         while self.num_timesteps < self._total_timesteps:
-            if self.policy is not policy or not self._lineage.has_elite(policy) or self._rules() != rules:
+            if is_outdated() or self._rules() != rules:
                 return True
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             callback.on_rollout_start()
-            if self._unfinished is None or self._unfinished.rules != rules:
-                self._unfinished = self._breed(rules)
+            # Novelty that this very callback turned on has to wait for an evaluator that gathers behaviours.
+            selection = replace(self._selection(), novelty_weight=self.novelty_weight * rules.wants_behavior)
+            terms = Terms(rules, selection, self.max_episode_steps)
+            if self._unfinished is None or self._unfinished.terms != terms:
+                self._unfinished = self._breed(terms)
             generation = self._unfinished
-            if not self._evaluate(generation, evaluator, callback):
+            if not all(self._play(stage, generation, evaluator, callback) for stage in generation.stages(self._rng)):
                 return False
-            if not self._lineage.has_elite(self.policy):
+            self._unfinished = None
+            if is_outdated():
                 return True
             self._select(generation)
             callback.on_rollout_end()
@@ -320,7 +330,7 @@ class DeepGA(ExtraAlgorithm):
         return Selection(*(getattr(self, each.name) for each in fields(Selection)))
 
     def _rules(self) -> Rules:
-        return Rules(self.fast_path, self.max_episode_steps, self.novelty_weight > 0, self._resolved_behavior_fn())
+        return Rules(self.fast_path, self.novelty_weight > 0, resolve_behavior_fn(self.behavior_fn))
 
     def _make_evaluator(self, rules: Rules) -> Evaluator:
         assert self.env is not None
@@ -337,51 +347,51 @@ class DeepGA(ExtraAlgorithm):
         normalizer = self._vec_normalize_env
         return tuple(statistics_of(normalizer)) if normalizer is not None and normalizer.training else ()
 
-    def _breed(self, rules: Rules) -> Generation:
-        std = self._scheduled("mutation_std")
-        children = self._lineage.population.ask(self._selection(), std, self._rng)
+    def _breed(self, terms: Terms) -> Generation:
+        std, population = self._scheduled("mutation_std"), self._lineage.population
+        limit = math.inf if self.max_episode_steps is None else self._scheduled("max_episode_steps")
+        population = (population.without_records() if self._records_expired else population).under_limit(limit)
+        self._lineage, self._records_expired = replace(self._lineage, population=population), False
         new = {key: each for key, each in self._lineage.new_statistics.items() if key in self._counted_keys()}
         statistics = merge([statistics_of(self._vec_normalize_env), new])
-        stage = Stage.draw(children, self.n_eval_episodes, self.common_env_seeds, self._rng)
-        return Generation(rules, std, statistics, stage)
-
-    def _evaluate(self, generation: Generation, evaluator: Evaluator, callback: BaseCallback) -> bool:
-        """Play the children, then the candidates. Return whether all were played and learning may go on."""
-        children = generation.children
-        if not self._play(children, generation, evaluator, callback):
-            return False
-        if generation.candidates is None and self.n_elite_episodes:
-            genomes = self._lineage.population.candidates(self._selection(), children)
-            generation.candidates = Stage.draw(genomes, self.n_elite_episodes, self.common_env_seeds, self._rng)
-        return generation.candidates is None or self._play(generation.candidates, generation, evaluator, callback)
+        return Generation(terms, population, std, statistics, population.ask(terms.selection, std, self._rng))
 
     def _play(self, stage: Stage, generation: Generation, evaluator: Evaluator, callback: BaseCallback) -> bool:
+        """Return whether all the stage's episodes were played, and learning may go on."""
         jobs, steps_left = stage.unplayed(), self._total_timesteps - self.num_timesteps
-        if jobs and steps_left > 0:
-            normalization = frozen_settings(self._vec_normalize_env, generation.statistics)
-            conditions = Conditions(normalization, self._counted_keys(), self.num_timesteps, steps_left)
-            for step in evaluator.play(jobs, self._lineage.decoder, conditions, stage.outcomes):
-                self.num_timesteps += self.n_envs
-                if step["dones"].any():
-                    self._update_info_buffer(step["infos"], step["dones"])
-                callback.update_locals(step)
-                if not callback.on_step():
-                    return False
-                if self.num_timesteps >= self._total_timesteps:
-                    break
-        return not stage.unplayed()
+        if not jobs or steps_left <= 0:
+            return not jobs
+        normalization = frozen_settings(self._vec_normalize_env, generation.statistics)
+        limit = generation.population.episode_limit
+        conditions = Conditions(normalization, self._counted_keys(), limit, self.num_timesteps, steps_left)
+        ticks = evaluator.play(jobs, self._lineage.decoder, conditions, stage.progress)
+        going_on = True
+        for step in ticks:
+            self.num_timesteps += self.n_envs
+            if step["dones"].any():
+                self._update_info_buffer(step["infos"], step["dones"])
+                stage.gather_statistics()
+            callback.update_locals(step)
+            going_on = callback.on_step()
+            if not going_on or self.num_timesteps >= self._total_timesteps:
+                # Not reached after an exception, which may have left the env in any state.
+                stage.progress.under_way = evaluator.pause()
+                break
+        return going_on and not stage.unplayed()
 
     def _select(self, generation: Generation) -> None:
         """Choose the parents and the elite, and make them the model's."""
-        old, number, self._unfinished = self._lineage, self.generation + 1, None
-        how = replace(self._selection(), novelty_weight=self.novelty_weight * generation.rules.wants_behavior)
-        population, log = old.population.tell(how, generation.children, generation.candidates, self._rng)
-        seen = [stage.statistics() for stage in (generation.children, generation.candidates) if stage is not None]
-        statistics = generation.statistics
-        if generation.candidates is None and population.elite_return == old.population.elite_return:
+        old, number = self._lineage, self.generation + 1
+        children, candidates = generation.stages(self._rng)
+        population, log = old.population.tell(generation.terms.selection, children, candidates, self._rng)
+        statistics, seen = generation.statistics, [children.gather_statistics(), candidates.gather_statistics()]
+        if population.elite is old.population.elite:
             # The elite did not play under the new statistics, so the env keeps those that gave its score.
             statistics, seen = {}, [old.new_statistics, *seen]
         lineage = old.succeeded_by(population, merge(seen))
+        log["mutation_std"] = generation.mutation_std
+        if population.episode_limit < math.inf:
+            log["max_episode_steps"] = population.episode_limit
 
         def apply() -> None:
             self._lineage, self.generation = lineage, number
@@ -394,7 +404,7 @@ class DeepGA(ExtraAlgorithm):
         except KeyboardInterrupt:
             apply()  # Half of it would leave weights that belong to neither generation.
             raise
-        for name, value in {**log, "mutation_std": generation.mutation_std}.items():
+        for name, value in log.items():
             self.logger.record(f"train/{name}", value)
 
     def dump_logs(self) -> None:
@@ -412,12 +422,27 @@ class DeepGA(ExtraAlgorithm):
         self.logger.dump(step=self.num_timesteps)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        """Learn from another env, forgetting the episodes of an unfinished generation. Workers use ``env_factory``."""
+        """
+        Learn from another env. An unfinished generation and the elite's record are forgotten.
+
+        Workers play what ``env_factory`` builds, so assign that anew. If ``env`` is of another registered task, the
+        old one is dropped.
+        """
+        old = self.env
         super().set_env(env, force_reset)
-        self._unfinished = None
+        self._unfinished, self._records_expired = None, True
+        assert self.env is not None
+        is_stale = self.env_factory is not None and self.env_factory is self._paired_factory
+        if is_stale and old is not None and vec_layers(old)[-1] is not vec_layers(self.env)[-1]:
+            if task_of(old) != task_of(self.env):
+                self.env_factory = None
+            elif self.n_workers and task_of(old) is None:
+                warnings.warn("workers go on with the old env until model.env_factory is set anew", stacklevel=2)
+        self._paired_factory = self.env_factory
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_lineage", "_unfinished", "env_factory"]
+        live = ["_lineage", "_unfinished", "_records_expired", "_first_generation", "env_factory", "_paired_factory"]
+        return [*super()._excluded_save_params(), *live]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy"], ["_saved_parents", "_saved_archive"]
@@ -451,4 +476,5 @@ class DeepGA(ExtraAlgorithm):
         model = super().load(path, env, "cpu" if target.type == "mps" else target, *args, **kwargs)
         model.device, model.policy = target, model.policy.to(target)
         model._lineage = Lineage.take_from(vars(model), model.policy)
+        model._first_generation, model._paired_factory = model.generation, model.env_factory
         return model

@@ -1,40 +1,30 @@
 """Playing genomes on a VecEnv, one per slot. The model and its workers both do it this way."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_extra.data.observations import stack
-from sb3_extra.deep_ga._actors import make_actors
-from sb3_extra.deep_ga._genome import Decoder, Genome
+from sb3_extra.deep_ga._actors import Actors, make_actors
+from sb3_extra.deep_ga._elite import Score
+from sb3_extra.deep_ga._genome import Decoder
 from sb3_extra.deep_ga._policies import MlpPolicy
+from sb3_extra.deep_ga._stage import Job, Outcome, Progress
 from sb3_extra.vec_env._finite import check_finite
 from sb3_extra.vec_env._monitors import EpisodeLog
-from sb3_extra.vec_env._normalizers import ObservationMoments, SlotMoments
+from sb3_extra.vec_env._normalizers import SlotMoments
+from sb3_extra.vec_env._resets import Seal, vec_layers
 from sb3_extra.vec_env._slots import Ending, Slots
-from sb3_extra.vec_env._stepper import Stepper
+from sb3_extra.vec_env._stepper import Step, Stepper
 
 BehaviorFn = Callable[[Any, dict[str, Any]], Any]
-
-
-class Job(NamedTuple):
-    """One episode to play."""
-
-    genome: Genome
-    env_seed: int
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What an episode gave: its raw return, its behaviour if one is wanted, and its observations' statistics."""
-
-    total_reward: float
-    behavior: np.ndarray | None
-    statistics: ObservationMoments
+#: A callback's locals, once per ``n_envs`` steps.
+Ticks: TypeAlias = Iterator[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +32,6 @@ class Rules:
     """How every episode of one ``learn`` is played. Without a ``behavior_fn``, behaviour is the final observation."""
 
     fast_path: bool
-    max_episode_steps: int | None
     wants_behavior: bool
     behavior_fn: BehaviorFn | None
 
@@ -54,24 +43,41 @@ class Conditions:
 
     :param normalization: The attributes that freeze the env's ``VecNormalize``.
     :param counted: The keys of the observation statistics to gather.
+    :param episode_limit: Where to cut an episode short.
     :param timestep: The model's timestep at the start, for error messages.
     :param steps_left: What remains of the budget.
     """
 
     normalization: dict[str, Any]
     counted: tuple[str, ...]
+    episode_limit: float
     timestep: int
     steps_left: int
 
 
 class Evaluator(Protocol):
-    def play(
-        self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, outcomes: dict[int, Outcome]
-    ) -> Iterator[dict[str, Any]]:
-        """Yield the callbacks' locals once per ``n_envs`` steps, having put the episodes ended into ``outcomes``."""
+    def play(self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, progress: Progress) -> Ticks:
+        """Play the jobs, going on with those under way, and enter each into ``progress`` as it ends."""
+
+    def pause(self) -> Any:
+        """Return the ``under_way`` with which a later ``play`` goes on after the latest tick."""
 
     def close(self) -> None:
         """End whatever was started."""
+
+
+@dataclass
+class _Round:
+    """Episodes under way in an env's slots."""
+
+    slots: Slots
+    stepper: Stepper
+    observations: Any
+    returns: np.ndarray
+    moments: SlotMoments
+    #: How many episodes had been played when it began, if it replaced a round that was lost.
+    restarted_at: int | None = None
+    seal: Seal | None = None
 
 
 class LocalEvaluator:
@@ -82,46 +88,76 @@ class LocalEvaluator:
         #: The queued episodes that ended in the latest step.
         self.endings: list[Ending] = []
         self._rules = rules
-        self._actors = make_actors(policy, env.num_envs, rules.fast_path)
+        self._actors: Actors = make_actors(policy, env.num_envs, rules.fast_path)
         self._squashed = policy.squash_output
         self._normalizer = unwrap_vec_normalize(env)
         self._log = EpisodeLog(env)
 
-    def play(
-        self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, outcomes: dict[int, Outcome]
-    ) -> Iterator[dict[str, Any]]:
-        seeds = {key: job.env_seed for key, job in jobs.items()}
-        slots = Slots(self.env, seeds, self._rules.max_episode_steps, conditions.normalization)
-        queue, stepper = slots.queue, Stepper(self.env, self._squashed, slots.step)
+    def play(self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, progress: Progress) -> Ticks:
+        def load(slot: int, key: int) -> None:
+            self._actors.load(slot, decoder.weights(jobs[key].player.genome))
+
         timestep, n_slots = conditions.timestep, self.env.num_envs
-        # One round does it all, unless the env cannot reset a single slot.
-        while queue.waiting:
-            observations = slots.reset()
-            stepper.check_reset(observations, timestep)
-            returns = np.zeros(n_slots)
-            moments = SlotMoments(self._raw_observations(), conditions.counted)
+        self._round = self._resume(jobs, conditions, progress)
+        queue = self._round.slots.queue
+        while True:
             for slot in range(n_slots):
-                # A VecEnv steps all its slots, so a spare one plays along with the first, and is ignored.
-                self._actors.load(slot, decoder.weights(jobs[queue.jobs.get(slot, queue.jobs[0])].genome))
+                # A VecEnv steps all its slots, so a spare one plays along with another's weights, and is ignored.
+                load(slot, queue.jobs.get(slot, next(iter(jobs))))
             while queue.jobs:
-                if conditions.counted:
-                    moments.add(self._raw_observations())
                 timestep += n_slots
-                step = stepper.step(self._actors.act(stepper.inputs(observations)), timestep)
-                observations = step.new_obs
-                returns += step.rewards
-                self.endings = queue.endings
-                for ending in queue.endings:
-                    slot, info = ending.slot, step.infos[ending.slot]
-                    check_finite("final observation", stack([ending.observation]), timestep, slot)
-                    statistics = moments.take(slot, ending.length, self._raw_observations())
-                    outcomes[ending.job] = Outcome(returns[slot].item(), self._behavior(ending, info), statistics)
-                    if ending.was_cut and "episode" not in info:
-                        info["episode"] = self._log.add({"r": round(returns[slot].item(), 6), "l": ending.length})
-                    returns[slot] = 0
-                    if slot in queue.jobs:
-                        self._actors.load(slot, decoder.weights(jobs[queue.jobs[slot]].genome))
+                step = self._step(self._round, timestep, progress)
+                for ending in self.endings:
+                    if ending.slot in queue.jobs:
+                        load(ending.slot, queue.jobs[ending.slot])
                 yield {**step._asdict(), "actions": step.clipped_actions}
+            if not queue.waiting:
+                return
+            # One round does it all, unless the env cannot reset a single slot.
+            self._round = self._start(self._round.slots, conditions.counted, timestep)
+
+    def pause(self) -> _Round:
+        return replace(self._round, seal=Seal(self.env))
+
+    def _resume(self, jobs: Mapping[int, Job], conditions: Conditions, progress: Progress) -> _Round:
+        """Return the round that an earlier ``learn`` left, if the env is as it was left, or else a new one."""
+        left, progress.under_way = progress.under_way, None
+        if isinstance(left, _Round) and left.seal is not None and left.seal.is_intact():
+            return left
+        seeds = {key: job.env_seed for key, job in jobs.items()}
+        slots = Slots(self.env, seeds, conditions.episode_limit, conditions.normalization)
+        new = self._start(slots, conditions.counted, conditions.timestep)
+        if isinstance(left, _Round):
+            new.restarted_at = len(progress.outcomes)
+            if left.restarted_at == new.restarted_at:
+                warnings.warn(
+                    "DeepGA makes no progress: its env is used between calls of learn, so episodes under way start "
+                    "again, and the last call was too short to finish one. Evaluate on another env, or learn longer",
+                    stacklevel=2,
+                )
+        return new
+
+    def _start(self, slots: Slots, counted: tuple[str, ...], timestep: int) -> _Round:
+        stepper = Stepper(self.env, self._squashed, slots.step)
+        observations = slots.reset()
+        stepper.check_reset(observations, timestep)
+        moments = SlotMoments(self._raw_observations(), counted)
+        return _Round(slots, stepper, observations, np.zeros(self.env.num_envs), moments)
+
+    def _step(self, current: _Round, timestep: int, progress: Progress) -> Step:
+        current.moments.add(self._raw_observations())
+        step = current.stepper.step(self._actors.act(current.stepper.inputs(current.observations)), timestep)
+        current.observations, self.endings = step.new_obs, current.slots.queue.endings
+        current.returns += step.rewards
+        for ending in self.endings:
+            slot, info = ending.slot, step.infos[ending.slot]
+            check_finite("final observation", stack([ending.observation]), timestep, slot)
+            score, current.returns[slot] = Score(current.returns[slot].item(), ending.length), 0
+            statistics = current.moments.take(slot, ending.length, self._raw_observations())
+            progress.outcomes[ending.job] = Outcome(score, self._behavior(ending, info), statistics)
+            if ending.was_cut and "episode" not in info:
+                info["episode"] = self._log.add({"r": round(score.total_reward, 6), "l": score.length})
+        return step
 
     def close(self) -> None:
         """The env belongs to the caller, and stays open."""
@@ -133,7 +169,8 @@ class LocalEvaluator:
         if not self._rules.wants_behavior:
             return None
         if self._rules.behavior_fn is None:
-            return np.asarray(spaces.flatten(self.env.unwrapped.observation_space, ending.observation), np.float64)
+            space = vec_layers(self.env)[-1].observation_space
+            return np.asarray(spaces.flatten(space, ending.observation), np.float64)
         value = self._rules.behavior_fn(ending.observation, info)
         try:
             behavior = np.array(value, dtype=np.float64).ravel()

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,8 +18,25 @@ def founder(seed: int) -> Genome:
     return _FOUNDER.pack(seed)
 
 
-def mutate(parent: Genome, seed: int, std: float) -> Genome:
-    return parent + _MUTATION.pack(seed, std)
+def mutation(seed: int, std: float) -> bytes:
+    """Return what adds σ·ε to a genome's weights. σ may be negative."""
+    return _MUTATION.pack(seed, std)
+
+
+def scaled(change: bytes, factor: float) -> bytes:
+    seed, std = _MUTATION.unpack(change)
+    return mutation(seed, factor * std)
+
+
+class Individual(NamedTuple):
+    """A genome in two parts, so that a parent's long history is in memory once, however many children it has."""
+
+    stem: Genome
+    tip: bytes = b""
+
+    @property
+    def genome(self) -> Genome:
+        return self.stem + self.tip
 
 
 def _noise(seed: int, size: int) -> np.ndarray:

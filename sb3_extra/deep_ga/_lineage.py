@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_extra.deep_ga._elite import Contestant
 from sb3_extra.deep_ga._genome import Decoder, founder
 from sb3_extra.deep_ga._parameters import frozen_names, make_blueprint, read_weights
 from sb3_extra.deep_ga._policies import MlpPolicy
@@ -29,16 +30,16 @@ class Lineage:
 
     @classmethod
     def found(cls, policy: MlpPolicy, seed: int) -> "Lineage":
-        population = Population((founder(seed),), is_founded=False)
+        population = Population(Contestant(founder(seed)), is_founded=False, is_incumbent=False)
         return cls(population, Decoder(make_blueprint(policy)).holding(population.parents), frozen_names(policy))
 
     def elite_weights(self) -> np.ndarray:
-        return self.decoder.weights(self.population.elite)
+        return self.decoder.weights(self.population.elite.genome)
 
     def has_elite(self, policy: MlpPolicy) -> bool:
         return frozen_names(policy) == self.frozen and np.array_equal(read_weights(policy), self.elite_weights())
 
-    def adopting(self, policy: MlpPolicy, seed: int) -> "Lineage":
+    def adopting(self, policy: MlpPolicy, seed: int, is_incumbent: bool = False) -> "Lineage":
         """Breed from the policy alone, after it was replaced, or its weights were set, edited or frozen."""
         weights, blueprint, old = read_weights(policy), make_blueprint(policy), self.elite_weights()
         if not np.isfinite(weights).all():
@@ -46,20 +47,24 @@ class Lineage:
         is_new = len(weights) != len(old) or bool(np.delete(weights != old, blueprint.frozen).any())
         # No seed gives these weights. The genome only names them, and the decoder holds them as long as needed.
         genome, former = founder(seed), self.population
-        population = Population((genome,), is_founded=former.is_founded or is_new, archive=former.archive)
+        population = Population(
+            Contestant(genome), (), former.is_founded or is_new, is_incumbent, archive=former.archive
+        )
         return Lineage(population, Decoder(blueprint, {genome: weights}), frozen_names(policy), self.new_statistics)
 
     def succeeded_by(self, population: Population, new_statistics: ObservationMoments) -> "Lineage":
-        decoder = self.decoder.holding(population.parents)
+        decoder = self.decoder.holding(population.genomes)
         return replace(self, population=population, decoder=decoder, new_statistics=new_statistics)
 
     def to_attributes(self) -> dict[str, Any]:
-        """Return the attributes under which a model saves this."""
+        """Return the attributes under which a model saves this. Records are left out: they count in one env only."""
         population = self.population
         return {
             "_saved_population": {
                 "parents": [genome.hex() for genome in population.parents],
-                "elite_return": population.elite_return,
+                "centre": None if population.centre is None else population.parents.index(population.centre),
+                "elite_return": population.elite.fitness() if population.elite.record else None,
+                "is_incumbent": population.is_incumbent,
                 "is_founded": population.is_founded,
                 "frozen": self.frozen,
                 "new_statistics": to_plain(self.new_statistics),
@@ -77,6 +82,14 @@ class Lineage:
         for name, parameter in policy.named_parameters():
             parameter.requires_grad_(name not in saved["frozen"])
         parents = tuple(map(bytes.fromhex, saved["parents"]))
-        population = Population(parents, saved["elite_return"], saved["is_founded"], archive)
+        population = Population(
+            Contestant(parents[0]),
+            parents[1:],
+            saved["is_founded"],
+            # The first format has neither of these keys.
+            saved.get("is_incumbent", saved["elite_return"] is not None),
+            centre=None if saved.get("centre") is None else parents[saved["centre"]],
+            archive=archive,
+        )
         decoder = Decoder(make_blueprint(policy), dict(zip(parents, weights, strict=True)))
         return cls(population, decoder, saved["frozen"], from_plain(saved["new_statistics"]))

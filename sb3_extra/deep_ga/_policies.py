@@ -33,6 +33,7 @@ class MlpPolicy(OffsetPolicy):
     :param features_extractor_class: The features extractor. By default the one that the policy is named for.
     :param features_extractor_kwargs: Arguments for it.
     :param normalize_images: Whether to divide images by 255.
+    :param squash_output: Whether Box actions go through the tanh. If not, the outputs are clipped to the bounds.
     """
 
     _default_extractor: type[BaseFeaturesExtractor] = FlattenExtractor
@@ -47,6 +48,7 @@ class MlpPolicy(OffsetPolicy):
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
+        squash_output: bool = True,
     ) -> None:
         super().__init__(
             observation_space,
@@ -54,7 +56,7 @@ class MlpPolicy(OffsetPolicy):
             features_extractor_class or self._default_extractor,
             features_extractor_kwargs,
             normalize_images=normalize_images,
-            squash_output=isinstance(action_space, spaces.Box),
+            squash_output=squash_output and isinstance(action_space, spaces.Box),
         )
         if net_arch is None:
             net_arch = [] if self.features_extractor_class is NatureCNN else [64, 64]
@@ -74,10 +76,16 @@ class MlpPolicy(OffsetPolicy):
             "activation_fn": self.activation_fn,
             "features_extractor_class": self.features_extractor_class,
             "features_extractor_kwargs": self.features_extractor_kwargs,
+            # Only where it is not the default, since a subclass's constructor may not take it.
+            **(
+                {"squash_output": False}
+                if isinstance(self.action_space, spaces.Box) and not self._squash_output
+                else {}
+            ),
         }
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
-        """Return a batch of actions, counted from zero or within [-1, 1]."""
+        """Return a batch of actions, counted from zero or, if they are squashed, within [-1, 1]."""
         outputs = self.action_net(self.extract_features(obs, self.features_extractor))
         space = self.action_space
         if isinstance(space, spaces.Discrete):
@@ -86,7 +94,7 @@ class MlpPolicy(OffsetPolicy):
             return th.stack([part.argmax(dim=1) for part in outputs.split(space.nvec.tolist(), dim=1)], dim=1)
         if isinstance(space, spaces.MultiBinary):
             return (outputs > 0).to(th.int8)
-        return th.tanh(outputs)
+        return th.tanh(outputs) if self._squash_output else outputs
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self(observation)

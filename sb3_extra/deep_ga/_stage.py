@@ -1,50 +1,86 @@
-"""One generation's episodes. It outlives a ``learn`` that ends in the middle of it, so that the next can go on."""
+"""Some individuals' episodes, played or still to play."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_extra.deep_ga._evaluator import Job, Outcome, Rules
-from sb3_extra.deep_ga._genome import Genome
+from sb3_extra.deep_ga._elite import Contestant, Score
+from sb3_extra.deep_ga._genome import Individual
 from sb3_extra.vec_env._normalizers import ObservationMoments, merge
 
 
+class Job(NamedTuple):
+    """One episode to play."""
+
+    player: Individual
+    env_seed: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an episode gave: its raw return, its behaviour if one is wanted, and its observations' statistics."""
+
+    score: Score
+    behavior: np.ndarray | None = None
+    statistics: ObservationMoments = field(default_factory=dict)
+
+
 @dataclass
+class Progress:
+    """
+    How far some jobs have got. It outlives a ``learn`` that ends in the middle of them.
+
+    :param outcomes: Those of the finished episodes, by their jobs' keys.
+    :param under_way: What the evaluator needs in order to go on with the episodes that it had begun.
+    """
+
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    under_way: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Episodes under way belong to a live env, so a copy of the model starts them again.
+        return {**vars(self), "under_way": None}
+
+
 class Stage:
     """
-    Some genomes' episodes.
-
-    :param genomes: Who plays.
-    :param env_seeds: One row per genome, and one column per episode.
-    :param outcomes: The episodes played so far, by their flat index in ``env_seeds``.
+    :param players: Who plays.
+    :param env_seeds: One row per player, and one column per episode. A job's key is its flat index here.
     """
 
-    genomes: Sequence[Genome]
-    env_seeds: np.ndarray
-    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    def __init__(self, players: Sequence[Individual], env_seeds: np.ndarray) -> None:
+        self.players, self.env_seeds = players, env_seeds
+        self.progress = Progress()
+        self._statistics: ObservationMoments = {}
+        self._n_merged = 0
 
     @classmethod
-    def draw(cls, genomes: Sequence[Genome], n_episodes: int, common: bool, rng: np.random.Generator) -> "Stage":
-        """With ``common``, every genome meets the same env seeds."""
-        seeds = rng.integers(2**31, size=(1 if common else len(genomes), n_episodes))
-        return cls(genomes, np.broadcast_to(seeds, (len(genomes), n_episodes)))
+    def draw(cls, players: Sequence[Individual], n_episodes: int, group: int, rng: np.random.Generator) -> "Stage":
+        """Each ``group`` of consecutive players meets the same env seeds."""
+        return cls(players, rng.integers(2**31, size=(len(players) // group, n_episodes)).repeat(group, axis=0))
 
     def unplayed(self) -> dict[int, Job]:
-        jobs = (
-            Job(genome, seed) for genome, row in zip(self.genomes, self.env_seeds.tolist(), strict=True) for seed in row
-        )
-        return {key: job for key, job in enumerate(jobs) if key not in self.outcomes}
+        rows = zip(self.players, self.env_seeds.tolist(), strict=True)
+        jobs = (Job(player, seed) for player, seeds in rows for seed in seeds)
+        return {key: job for key, job in enumerate(jobs) if key not in self.progress.outcomes}
 
     def _in_order(self) -> list[Outcome]:
-        return [self.outcomes[key] for key in range(self.env_seeds.size)]
+        return [self.progress.outcomes[key] for key in range(self.env_seeds.size)]
 
-    def returns(self) -> np.ndarray:
-        """Return each genome's mean return."""
-        return np.reshape([each.total_reward for each in self._in_order()], self.env_seeds.shape).mean(axis=1)
+    def fitness(self, alive_bonus_offset: float = 0.0) -> np.ndarray:
+        """Return each player's mean return, with the offset added to each step's reward."""
+        totals, lengths = np.array([each.score for each in self._in_order()], dtype=np.float64).T
+        return (totals + alive_bonus_offset * lengths).reshape(self.env_seeds.shape).mean(axis=1)
+
+    def contestant(self, index: int) -> Contestant:
+        count = self.env_seeds.shape[1]
+        record = (self.progress.outcomes[key].score for key in range(index * count, (index + 1) * count))
+        return Contestant(self.players[index].genome, tuple(record))
 
     def behaviors(self, archive: np.ndarray) -> np.ndarray:
-        """Return each genome's mean behaviour, which must be of a size with those in ``archive``."""
+        """Return each player's mean behaviour, which must be of a size with those in ``archive``."""
         rows = [each.behavior for each in self._in_order() if each.behavior is not None]
         sizes = {len(row) for row in [*rows, *archive[:1]]}
         if len(sizes) > 1:
@@ -54,24 +90,15 @@ class Stage:
             )
         return np.reshape(rows, (*self.env_seeds.shape, -1)).mean(axis=1)
 
-    def statistics(self) -> ObservationMoments:
-        return merge(each.statistics for each in self._in_order())
+    def gather_statistics(self) -> ObservationMoments:
+        """
+        Merge the episodes' statistics into one, as far as none is missing, and return that.
 
-
-@dataclass
-class Generation:
-    """
-    A generation under way.
-
-    :param rules: How its episodes are played.
-    :param mutation_std: The σ that made its children.
-    :param statistics: The observation statistics under which all its episodes are played.
-    :param children: The children's episodes.
-    :param candidates: The new episodes of those who may become the elite, once they are known.
-    """
-
-    rules: Rules
-    mutation_std: float
-    statistics: ObservationMoments
-    children: Stage
-    candidates: Stage | None = None
+        In the jobs' order, so that rounding does not depend on who finished first. Call it as episodes end, so that
+        memory does not hold statistics for each.
+        """
+        outcomes = self.progress.outcomes
+        while (outcome := outcomes.get(key := self._n_merged)) is not None:
+            self._statistics, self._n_merged = merge([self._statistics, outcome.statistics]), key + 1
+            outcomes[key] = replace(outcome, statistics={})
+        return self._statistics

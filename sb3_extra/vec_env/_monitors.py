@@ -7,6 +7,8 @@ from stable_baselines3.common.env_util import unwrap_wrapper
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, unwrap_vec_wrapper
 
+from sb3_extra.vec_env._resets import vec_layers
+
 
 class EpisodeLog:
     """
@@ -17,7 +19,7 @@ class EpisodeLog:
 
     def __init__(self, env: VecEnv) -> None:
         self._monitor: Any = unwrap_vec_wrapper(env, VecMonitor)
-        if self._monitor is None and isinstance(base := env.unwrapped, DummyVecEnv):
+        if self._monitor is None and isinstance(base := vec_layers(env)[-1], DummyVecEnv):
             self._monitor = unwrap_wrapper(base.envs[0], Monitor)
         self._start = time.time() if self._monitor is None else self._monitor.t_start
 

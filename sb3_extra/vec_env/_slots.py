@@ -3,17 +3,15 @@
 import copy
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-
-def can_seed_slots(env: VecEnv) -> bool:
-    """Whether one slot can be reset, with a seed, while the others play on."""
-    return isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv)
+from sb3_extra.vec_env._resets import SlotResets, can_seed_slots, can_step_by_hand, step_without_resets, vec_layers
 
 
 @dataclass(frozen=True)
@@ -42,57 +40,61 @@ class _Queue(VecEnvWrapper):
     The wrappers see only an ordinary end and automatic reset, so frame stacks and the like stay right.
     """
 
-    def __init__(self, venv: VecEnv, seeds: Mapping[int, int], max_episode_steps: int | None) -> None:
+    def __init__(self, venv: VecEnv, seeds: Mapping[int, int], episode_limit: float) -> None:
         super().__init__(venv)
         self.waiting = deque(seeds.items())
         self.jobs: dict[int, int] = {}
         self.endings: list[Ending] = []
-        self._can_seed_slots = can_seed_slots(venv)
-        self._limit = max_episode_steps or np.inf
+        self._resets = SlotResets(venv) if can_seed_slots(venv) else None
+        self._by_hand = self._resets is not None and can_step_by_hand(venv)
+        self._limit = episode_limit
         self._clock = 0
         self._starts: dict[int, int] = {}
 
     def reset(self) -> VecEnvObs:
-        if not self._can_seed_slots:
-            self.venv.seed(self.waiting[0][1])
-        observations = self.venv.reset()
-        for slot in range(min(self.num_envs, len(self.waiting))):
-            self._start(slot, observations)
-        return observations
+        seeds = {slot: self._start(slot) for slot in range(min(self.num_envs, len(self.waiting)))}
+        if self._resets is not None:
+            return self._resets.reset_all(seeds)
+        # Some simulators are seeded once, when they are made.
+        with suppress(NotImplementedError, AttributeError):
+            self.venv.seed(seeds[0])
+        return self.venv.reset()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+        if not self._by_hand:
+            self.venv.step_async(actions)
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, dones, infos = self.venv.step_wait()
+        result = step_without_resets(self.venv, self._actions) if self._by_hand else self.venv.step_wait()
+        observations, _, dones, infos = result
         self._clock += 1
-        self.endings = []
         cut_off = self._clock - self._limit
-        for slot in [slot for slot, start in self._starts.items() if dones[slot] or start <= cut_off]:
-            info, was_cut = infos[slot], not dones[slot]
-            final = info["terminal_observation"] if "terminal_observation" in info else _copy_row(observations, slot)
-            length = self._clock - self._starts.pop(slot)
-            self.endings.append(Ending(slot, self.jobs.pop(slot), length, copy.deepcopy(final), was_cut))
-            if was_cut:
-                dones[slot] = True
-                info.update({"terminal_observation": final, "TimeLimit.truncated": True})
-            if self.waiting and self._can_seed_slots:
-                self._start(slot, observations)
-            elif was_cut and self._can_seed_slots:
-                self._reset_slot(slot, None, observations)
-        return observations, rewards, dones, infos
+        ended = [slot for slot, start in self._starts.items() if dones[slot] or start <= cut_off]
+        self.endings = [self._end(slot, observations, dones, infos[slot]) for slot in ended]
+        # After the last episode nothing is reset, since the next queue starts with that.
+        if self._resets is not None and (self.jobs or self.waiting):
+            cut = [each.slot for each in self.endings if each.was_cut]
+            for slot in dones.nonzero()[0].tolist():
+                if self.waiting:
+                    self._resets.reset(slot, self._start(slot), observations)
+                elif self._by_hand or slot in cut:
+                    self._resets.reset(slot, None, observations)
+        return result
 
-    def _start(self, slot: int, observations: Any) -> None:
+    def _start(self, slot: int) -> int:
+        """Give the slot the next episode, and return its seed."""
         self.jobs[slot], seed = self.waiting.popleft()
         self._starts[slot] = self._clock
-        if self._can_seed_slots:
-            self._reset_slot(slot, seed, observations)
+        return seed
 
-    def _reset_slot(self, slot: int, seed: int | None, observations: Any) -> None:
-        [(observation, info)] = self.venv.env_method("reset", seed=seed, indices=[slot])
-        self.venv.reset_infos = [info if index == slot else old for index, old in enumerate(self.venv.reset_infos)]
-        if isinstance(observations, dict):
-            for key, part in observations.items():
-                part[slot] = observation[key]
-        else:
-            observations[slot] = observation
+    def _end(self, slot: int, observations: Any, dones: np.ndarray, info: dict[str, Any]) -> Ending:
+        was_cut = not dones[slot]
+        final = info["terminal_observation"] if "terminal_observation" in info else _copy_row(observations, slot)
+        if was_cut:
+            dones[slot] = True
+            info.update({"terminal_observation": final, "TimeLimit.truncated": True})
+        return Ending(slot, self.jobs.pop(slot), self._clock - self._starts.pop(slot), copy.deepcopy(final), was_cut)
 
 
 def _copy_row(observations: Any, slot: int) -> Any:
@@ -110,21 +112,19 @@ class Slots:
 
     :param env: The env, with all its wrappers.
     :param seeds: The env seed of each episode to play, by a key of the caller's.
-    :param max_episode_steps: Where to cut an episode short, if anywhere.
+    :param episode_limit: Where to cut an episode short.
     :param normalization: Attributes to give the env's ``VecNormalize``.
     """
 
     def __init__(
-        self, env: VecEnv, seeds: Mapping[int, int], max_episode_steps: int | None, normalization: dict[str, Any]
+        self, env: VecEnv, seeds: Mapping[int, int], episode_limit: float, normalization: dict[str, Any]
     ) -> None:
-        self.queue = _Queue(env.unwrapped, seeds, max_episode_steps)
-        self._env: VecEnv = self.queue
+        *wrappers, base = vec_layers(env)
+        self.queue = _Queue(base, seeds, episode_limit)
+        self._env = env if wrappers else self.queue
         self._overrides: list[tuple[dict[str, Any], dict[str, Any]]] = []
-        if isinstance(env, VecEnvWrapper):
-            self._env = innermost = env
-            while isinstance(innermost.venv, VecEnvWrapper):
-                innermost = innermost.venv
-            self._overrides.append((vars(innermost), {"venv": self.queue}))
+        if wrappers:
+            self._overrides.append((vars(wrappers[-1]), {"venv": self.queue}))
         if (normalizer := unwrap_vec_normalize(env)) is not None:
             self._overrides.append((vars(normalizer), normalization))
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.type_aliases import Schedule
 
 from tests.contract.base import ContractBase
-from tests.helpers import toy_envs, weights
+from tests.helpers import ToyEnv, toy_envs, weights
 
 BOX = spaces.Box(-3, 3, (2,), np.float32)
 
@@ -40,6 +40,14 @@ class TiltedBuffer(RolloutBuffer):
     def compute_returns_and_advantage(self, last_values, dones):
         self.rewards += self.tilt * self.observations[..., 0]
         super().compute_returns_and_advantage(last_values, dones)
+
+
+class UnevenEnv(ToyEnv):
+    """Episodes differ in length."""
+
+    def step(self, action):
+        observation, reward, terminated, *rest = super().step(action)
+        return observation, reward, terminated or self.np_random.random() < 0.3, *rest
 
 
 def first_coordinate(observation, info):
@@ -122,7 +130,10 @@ CHANGES = {
     "n_elite_episodes": Change(1, 2),
     "rerank_parents": Change(False, True, n_parents=3, n_elite_candidates=4),
     "common_env_seeds": Change(False, True),
-    "max_episode_steps": Change(None, 3),
+    "max_episode_steps": Change(9, 3),
+    "recombination": Change(False, True),
+    "n_record_episodes": Change(0, 8),
+    "alive_bonus_offset": Change(0.0, -100.0, env={"env_class": UnevenEnv}),
     # Both positive: novelty search draws random numbers, so that any weight gives another result than zero.
     "novelty_weight": Change(1.0, 0.1, **NOVELTY),
     "behavior_fn": Change(None, first_coordinate, **NOVELTY),

@@ -23,6 +23,7 @@ SMALL = {
     "seed": 0,
     "device": "cpu",
 }
+RECOMBINING = {"recombination": True, "n_record_episodes": 4, "alive_bonus_offset": 2.0}
 
 
 class DriftEnv(gym.Env):

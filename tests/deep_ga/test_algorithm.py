@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack,
 
 from sb3_extra.deep_ga import _algorithm, _genome
 from tests.deep_ga.helpers import (
+    RECOMBINING,
     DriftEnv,
     drift_envs,
     full_run,
@@ -70,7 +71,7 @@ def test_a_budget_under_one_generation_warns_and_the_next_call_goes_on():
     model = small_ga(drift_envs(**FIVE))
     with pytest.warns(UserWarning, match="did not finish one generation"):
         model.learn(42)
-    model.learn(2 * GENERATION - 40, reset_num_timesteps=False)
+    model.learn(2 * GENERATION - 42, reset_num_timesteps=False)
     assert model.generation == 2
     np.testing.assert_array_equal(weights(model), weights(small_ga(drift_envs(**FIVE)).learn(2 * GENERATION)))
 
@@ -82,7 +83,7 @@ def test_the_elites_score_reproduces_under_the_envs_statistics_at_every_step(n_e
 
     def check(hook):
         if unfinished := model._unfinished:
-            hook.latest = unfinished.candidates or unfinished.children
+            hook.latest = unfinished.candidates if n_elite_episodes else unfinished.children
         if seeds:
             assert np.mean([play(model, int(seed)) for seed in seeds]) == pytest.approx(
                 history["train/elite_return"][-1]
@@ -95,7 +96,7 @@ def test_the_elites_score_reproduces_under_the_envs_statistics_at_every_step(n_e
             seeds[:] = hook.latest.env_seeds[0]
 
     history, hook = History(model), Hook(check, note_seeds)
-    model.learn(300, hook).learn(100, hook)
+    model.learn(300, hook).learn(100, hook, reset_num_timesteps=False)
     assert len(checked) > 3
     assert model.get_vec_normalize_env().obs_rms.count > 1
 
@@ -143,7 +144,7 @@ def test_the_parents_and_the_logs_follow_the_envs_own_returns(rerank):
     def check(_):
         returns = [each["return"] for each in queued_episodes(model.env)[-18:]]
         first, again = returns[:6], np.reshape(returns[6:], (6, 2)).mean(axis=1)
-        children, candidates = stages[-1].children.genomes, stages[-1].candidates.genomes
+        children, candidates = ([each.genome for each in stage.players] for stage in stages[-1].stages(None))
         elite = candidates[np.argmax(again)]
         genomes, scores = (candidates, again) if rerank else (children, first)
         runner_up = next(genomes[index] for index in np.argsort(scores)[::-1] if genomes[index] != elite)
@@ -264,6 +265,17 @@ def test_a_bad_behaviour_is_named_and_changes_nothing(behavior_fn, message):
     [
         ({"n_parents": 7}, r"with population_size=6, n_parents=7 .* \[0, 6\]"),
         ({"n_elite_candidates": 7}, "with population_size=6, n_elite_candidates=7"),
+        ({"population_size": 10**12}, r"population_size=1000000000000 .* 1000000\]"),
+        ({"n_eval_episodes": 10**6}, "with population_size=6, n_eval_episodes=1000000"),
+        ({"n_elite_episodes": 10**6}, "with n_elite_candidates=3, n_elite_episodes=1000000"),
+        ({"recombination": True, "population_size": 7}, "recombination=True, population_size=7 .* even"),
+        ({"recombination": True, "n_parents": 0}, "recombination=True, n_parents=0"),
+        ({"recombination": True, "rerank_parents": True}, "recombination=True, rerank_parents=True"),
+        ({"n_record_episodes": 1}, "n_record_episodes=1, n_elite_episodes=2"),
+        ({"n_record_episodes": 4, "n_elite_episodes": 0}, "n_record_episodes=4, n_elite_episodes=0"),
+        ({"max_episode_steps": 2.5}, "max_episode_steps=2.5"),
+        ({"max_episode_steps": lambda left: -1}, "schedule for max_episode_steps gave -1"),
+        ({"alive_bonus_offset": float("nan")}, "alive_bonus_offset=nan"),
         ({"mutation_std": 0}, "mutation_std=0"),
         ({"novelty_weight": 1.5}, "novelty_weight=1.5"),
         ({"rerank_parents": True, "n_parents": 4}, "rerank_parents=True, n_elite_candidates=3 .* >= 4"),
@@ -282,8 +294,9 @@ def test_bad_arguments(arguments, message):
         small_ga(**arguments)
 
 
-def test_the_parents_the_archive_and_the_statistics_go_on_after_loading():
-    model = full_run()
+@pytest.mark.parametrize("options", [{}, RECOMBINING])
+def test_the_parents_the_archive_and_the_statistics_go_on_after_loading(options):
+    model = full_run(**options)
     env = VecNormalize(drift_envs())
     env.obs_rms = model.get_vec_normalize_env().obs_rms.copy()
     model.seed = None  # or the loaded model would spend a draw on seeding its env

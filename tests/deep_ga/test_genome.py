@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sb3_extra.deep_ga import CnnPolicy, MlpPolicy, _genome
-from sb3_extra.deep_ga._evaluator import Job
-from sb3_extra.deep_ga._genome import Blueprint, Decoder, founder, mutate
+from sb3_extra.deep_ga._genome import Blueprint, Decoder, Individual, founder, mutation
 from sb3_extra.deep_ga._parameters import make_blueprint, read_weights, write_weights
+from sb3_extra.deep_ga._stage import Job
 from tests.deep_ga.helpers import small_ga
 from tests.helpers import VECTOR, SmallExtractor, weights
 
@@ -26,16 +26,16 @@ def test_weights_are_the_founders_plus_each_mutations_noise_with_or_without_a_ca
     expected = 0.5 + BLUEPRINT.std * noise(seed)
     for seed, std in mutations:
         caching = caching.holding([genome])
-        genome = mutate(genome, seed, std)
+        genome = genome + mutation(seed, std)
         expected[1:] += np.float32(std) * noise(seed)[1:]
     assert Decoder(BLUEPRINT).weights(genome).tobytes() == caching.weights(genome).tobytes() == expected.tobytes()
 
 
 def test_the_genomes_of_a_run_rebuild_its_weights_bit_for_bit():
     model = small_ga(mutation_std=lambda left: 0.3 * left).learn(1000)
-    assert len(model._lineage.population.elite) > len(mutate(mutate(founder(0), 0, 0), 0, 0))
+    assert len(model._lineage.population.elite.genome) > len(founder(0) + 2 * mutation(0, 0))
     from_seeds = Decoder(make_blueprint(small_ga(seed=1).policy))
-    assert from_seeds.weights(model._lineage.population.elite).tobytes() == weights(model).tobytes()
+    assert from_seeds.weights(model._lineage.population.elite.genome).tobytes() == weights(model).tobytes()
     for genome, cached in model._lineage.decoder.known.items():
         assert from_seeds.weights(genome).tobytes() == cached.tobytes()
     assert len(model._lineage.decoder.known) == model.n_parents
@@ -44,19 +44,19 @@ def test_the_genomes_of_a_run_rebuild_its_weights_bit_for_bit():
 def long_genome(generations):
     genome = founder(2**63 - 1)
     for seed in np.random.default_rng(0).integers(2**63, size=generations).tolist():
-        genome = mutate(genome, seed, 0.002)
+        genome = genome + mutation(seed, 0.002)
     return genome
 
 
 def test_a_genome_of_1000_generations_is_under_20_kb_on_the_wire():
-    assert 12_000 < len(pickle.dumps(Job(long_genome(1000), 2**31))) < 13_000
+    assert 12_000 < len(pickle.dumps(Job(Individual(long_genome(1000)), 2**31))) < 13_000
 
 
 def test_a_child_costs_one_mutation_however_old_its_line(monkeypatch):
     parent = long_genome(1000)
     decoder, drawn, noise = Decoder(BLUEPRINT).holding([parent[:20], parent]), [], _genome._noise
     monkeypatch.setattr(_genome, "_noise", lambda seed, size: drawn.append(seed) or noise(seed, size))
-    decoder.holding([parent, mutate(parent, 77, 0.1)])
+    decoder.holding([parent, parent + mutation(77, 0.1)])
     assert drawn == [77]
 
 

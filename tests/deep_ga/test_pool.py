@@ -4,6 +4,7 @@ import pickle
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
@@ -13,7 +14,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_extra.deep_ga import _algorithm
 from sb3_extra.deep_ga._workers.worker import Worker
-from tests.deep_ga.helpers import DriftEnv, drift_envs, full_run, queued_episodes, small_ga, state_of
+from tests.deep_ga.helpers import RECOMBINING, DriftEnv, drift_envs, full_run, queued_episodes, small_ga, state_of
 from tests.helpers import Hook, ToyEnv, weights
 
 
@@ -65,9 +66,10 @@ def worker_envs(backend):
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
-def test_workers_give_what_the_models_own_env_would(fast_path):
-    expected = state_of(full_run(fast_path=fast_path))
-    assert state_of(full_run(n_workers=3, fast_path=fast_path)) == expected
+@pytest.mark.parametrize("options", [{}, {**RECOMBINING, "max_episode_steps": lambda left: 8 - 5 * left}])
+def test_workers_give_what_the_models_own_env_would(fast_path, options):
+    expected = state_of(full_run(fast_path=fast_path, **options))
+    assert state_of(full_run(n_workers=3, fast_path=fast_path, **options)) == expected
     assert expected["counts"][0] > 4
 
 
@@ -130,6 +132,39 @@ def test_a_stop_callback_counts_the_workers_episodes():
 def test_an_endless_episode_ends_with_the_budget():
     model = small_ga(drift_envs(3), n_workers=2, env_factory=lambda: DriftEnv((10**8, 10**9)))
     assert model.learn(100).num_timesteps == 102
+
+
+@pytest.mark.filterwarnings("ignore:.*did not finish")
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_calls_shorter_than_an_episode_get_as_far_as_one_long_call(n_envs):
+    whole, pieces = (small_ga(drift_envs(n_envs), n_workers=2, env_factory=lambda: drift_envs(2)) for _ in "ab")
+    for _ in range(70):
+        pieces.learn(3, reset_num_timesteps=False)
+    assert pieces.generation == whole.learn(210).generation >= 2
+    np.testing.assert_array_equal(weights(pieces), weights(whole))
+    assert [each["r"] for each in pieces.ep_info_buffer] == [each["r"] for each in whole.ep_info_buffer]
+
+
+@pytest.mark.filterwarnings("error:workers go on", "ignore:.*did not finish")
+def test_workers_do_not_silently_go_on_with_the_env_before_set_env(backend):
+    def short():
+        return gym.make("CartPole-v1", max_episode_steps=3)
+
+    model = small_ga("CartPole-v1", n_workers=1)
+    model.set_env(make_vec_env("CartPole-v1"))
+    assert model.env_factory is not None
+    model.set_env(short())
+    with pytest.raises(ValueError, match=r"needs env_factory.*set_env"):
+        model.learn(30)
+    model.env_factory = short
+    assert {each["l"] for each in model.learn(30).ep_info_buffer} == {3}
+
+    model = small_ga(n_workers=1, env_factory=DriftEnv)
+    with pytest.warns(UserWarning, match="old env until model.env_factory"):
+        model.set_env(drift_envs())
+    model.env_factory = lambda: DriftEnv((2, 3))
+    model.set_env(drift_envs())
+    assert {each["l"] for each in model.learn(30).ep_info_buffer} == {2}
 
 
 def test_a_worker_closes_its_env(backend, tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.deep_ga.helpers import DriftEnv, FaultyEnv, full_run, has_ended, state_of, survivors
+from tests.deep_ga.helpers import RECOMBINING, DriftEnv, FaultyEnv, full_run, has_ended, state_of, survivors
 from tests.helpers import Hook
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
@@ -20,11 +20,11 @@ def workers():
     return [each for each in psutil.Process().children() if "LokyProcess" in " ".join(each.cmdline())]
 
 
-@pytest.mark.parametrize("n_workers", [2, 3])
-def test_one_seed_gives_one_elite_on_any_number_of_workers(n_workers):
+@pytest.mark.parametrize(("n_workers", "options"), [(2, RECOMBINING), (3, {})])
+def test_one_seed_gives_one_elite_on_any_number_of_workers(n_workers, options):
     seen = set()
-    model = full_run(Hook(rollout_end=lambda _: seen.update(workers())), n_workers=n_workers)
-    assert state_of(model) == state_of(full_run())
+    model = full_run(Hook(rollout_end=lambda _: seen.update(workers())), n_workers=n_workers, **options)
+    assert state_of(model) == state_of(full_run(**options))
     assert (len(seen), workers()) == (n_workers, [])
 
 

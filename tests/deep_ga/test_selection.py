@@ -8,18 +8,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from sb3_extra.deep_ga._evaluator import Outcome
-from sb3_extra.deep_ga._genome import founder
+from sb3_extra.deep_ga._elite import Contestant, Score
+from sb3_extra.deep_ga._genome import Individual, founder
 from sb3_extra.deep_ga._novelty import blend, extend_archive, novelty
 from sb3_extra.deep_ga._population import Population, Selection, best_first
-from sb3_extra.deep_ga._stage import Stage
+from sb3_extra.deep_ga._stage import Outcome, Stage
 
 A, B, C, D, E = map(founder, range(5))
+RNG = np.random.default_rng(0)
 
 
 def played(genomes, returns):
-    outcomes = {key: Outcome(each, None, {}) for key, each in enumerate(returns)}
-    return Stage(genomes, np.zeros((len(genomes), 1), int), outcomes)
+    """A stage with one return, or a row of them, for each genome."""
+    stage = Stage([Individual(each) for each in genomes], np.zeros_like(returns, int).reshape(len(genomes), -1))
+    stage.progress.outcomes.update({key: Outcome(Score(each, 1)) for key, each in enumerate(np.ravel(returns))})
+    return stage
+
+
+NOBODY = Stage([], np.zeros((0, 1), int))
+
+
+def scored(genome, *returns):
+    return Contestant(genome, tuple(Score(each, 1) for each in returns))
+
+
+def genomes(stage):
+    return [each.genome for each in stage.players]
 
 
 def points(least):
@@ -27,31 +41,31 @@ def points(least):
 
 
 def test_children_are_one_mutation_from_parents_drawn_uniformly():
-    children = Population((A, B, C, D), 1.0).ask(Selection(3000, 3, 2), 0.5, np.random.default_rng(0))
+    children = genomes(Population(scored(A, 1), (B, C, D)).ask(Selection(3000, 3), 0.5, np.random.default_rng(0)))
     assert len(set(children)) == 3000
     assert Counter(child[:-12] for child in children) == pytest.approx({A: 1000, B: 1000, C: 1000}, abs=100)
 
 
 def test_random_search_draws_fresh_networks_and_keeps_its_best():
-    population = Population((A,), 1.0)
-    children = population.ask(Selection(5, 0, 2), 0.5, np.random.default_rng(0))
+    population, how = Population(scored(A, 1)), Selection(5, 0, n_elite_episodes=0)
+    children = genomes(population.ask(how, 0.5, RNG))
     assert {len(child) for child in children} == {len(A)}
     assert A not in children
-    assert population.tell(Selection(5, 0, 2), played(children, [0] * 5), None, None)[0] == population
+    assert population.tell(how, played(children, [0] * 5), NOBODY, RNG)[0] == population
 
 
-def test_an_elite_without_a_score_plays_unmutated():
-    rng = np.random.default_rng(0)
-    first, *others = Population((A,)).ask(Selection(4, 2, 2), 0.5, rng)
+def test_an_elite_that_has_never_played_does_so_unmutated():
+    first, *others = genomes(Population(scored(A), is_incumbent=False).ask(Selection(4, 2), 0.5, RNG))
     assert (first, [child[:-12] for child in others]) == (A, [A, A, A])
-    first, *others = Population((A,), is_founded=False).ask(Selection(4, 2, 2), 0.5, rng)
+    unfounded = Population(scored(A), is_founded=False, is_incumbent=False)
+    first, *others = genomes(unfounded.ask(Selection(4, 2), 0.5, RNG))
     assert (first, [child.startswith(A) for child in others]) == (A, [False] * 3)
 
 
 def test_the_candidates_are_the_elite_and_the_best_children():
-    returns = np.array([1.0, 4, 2, 3])
-    assert Population((A,), -9.0).candidates(Selection(4, 2, 3), played([B, C, D, E], returns)) == [A, C, E]
-    assert Population((B,)).candidates(Selection(4, 2, 3), played([B, C, D, E], returns)) == [C, E, D]
+    how, children = Selection(4, 2, 3), played([B, C, D, E], [1.0, 4, 2, 3])
+    assert genomes(Population(scored(A, -9)).ask_candidates(how, children, RNG)) == [A, C, E]
+    assert genomes(Population(scored(B), is_incumbent=False).ask_candidates(how, children, RNG)) == [C, E, D]
 
 
 @pytest.mark.parametrize(
@@ -59,14 +73,40 @@ def test_the_candidates_are_the_elite_and_the_best_children():
 )
 def test_the_best_candidate_is_the_elite_and_a_parent_once(returns, parents):
     children = played([B, C, D, E], [4, 3, 2, 1])
-    population, _ = Population((A,), 99.0).tell(Selection(4, 3, 3), children, played([A, B, C], returns), None)
-    assert (population.parents, population.elite_return) == (parents, max(returns))
+    population, _ = Population(scored(A, 99)).tell(Selection(4, 3, 3), children, played([A, B, C], returns), RNG)
+    assert (population.parents, population.elite.fitness()) == (parents, max(returns))
 
 
-@pytest.mark.parametrize(("old", "parents", "score"), [(9.0, (A, C), 9), (2.0, (C, B), 3), (None, (C, B), 3)])
+@pytest.mark.parametrize(("old", "parents", "score"), [([9], (A, C), 9), ([2], (C, B), 3), ([], (C, B), 3)])
 def test_without_replay_the_elite_keeps_its_old_score(old, parents, score):
-    population, _ = Population((A,), old).tell(Selection(2, 2, 2), played([B, C], [1, 3]), None, None)
-    assert (population.parents, population.elite_return) == (parents, score)
+    population = Population(scored(A, *old), is_incumbent=bool(old))
+    population, _ = population.tell(Selection(2, 2, n_elite_episodes=0), played([B, C], [1, 3]), NOBODY, RNG)
+    assert (population.parents, population.elite.fitness()) == (parents, score)
+
+
+def test_a_challenger_needs_a_record_as_long_as_the_elites_and_loses_its_place_when_it_falls_behind():
+    how, population = Selection(2, 1, 3, n_elite_episodes=1, n_record_episodes=3), Population(scored(A, 5, 5, 5))
+    children = played([D, E], [0, 0])
+
+    def generation(**returns):
+        nonlocal population
+        candidates = played([globals()[name] for name in returns], list(returns.values()))
+        population, _ = population.tell(how, children, candidates, RNG)
+        return population.elite, population.challenger
+
+    assert generation(A=2, B=9, C=8) == (scored(A, 5, 5, 2), scored(B, 9))
+    assert genomes(population.ask_candidates(how, children, RNG)) == [A, B, D]
+    assert generation(A=5, B=-2, C=6) == (scored(A, 5, 2, 5), scored(C, 6))
+    assert generation(A=5, C=6, D=99) == (scored(A, 2, 5, 5), scored(C, 6, 6))
+    assert generation(A=5, C=6, E=7) == (scored(C, 6, 6, 6), scored(E, 7))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"), [(9, 9, True), (9, 10, False), (9, 8, False), (20, 10, True), (np.inf, 5, False)]
+)
+def test_a_record_counts_under_another_limit_only_if_no_episode_meets_either(old, new, counts):
+    population = Population(Contestant(A, (Score(1, 3), Score(1, 9))), episode_limit=old)
+    assert bool(population.under_limit(new).elite.record) == counts
 
 
 def test_novelty_of_points_on_a_line():
@@ -87,7 +127,7 @@ def test_the_weight_moves_the_order_from_return_to_novelty(weight, order):
     returns, novelties = np.array([1e6, 5, 1]), np.array([0.001, 0.002, 0.003])
     if weight == 0.6:
         returns[1] = returns[0]
-    assert best_first([A, B, C], blend(returns, novelties, weight)) == order
+    assert [[A, B, C][index] for index in best_first(blend(returns, novelties, weight))] == order
 
 
 def test_behaviours_join_the_archive_by_chance():

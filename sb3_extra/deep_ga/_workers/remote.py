@@ -2,15 +2,16 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.deep_ga._evaluator import Conditions, Job, Outcome
+from sb3_extra.deep_ga._evaluator import Conditions, Ticks
 from sb3_extra.deep_ga._genome import Decoder
+from sb3_extra.deep_ga._stage import Job, Progress
 from sb3_extra.deep_ga._workers.pool import Backend, Pool
 from sb3_extra.deep_ga._workers.process import ProcessBackend
 from sb3_extra.deep_ga._workers.worker import Setup, Task
@@ -26,6 +27,14 @@ def make_backend(name: str, ray_address: str | None, n_workers: int) -> Backend:
     return RayBackend(ray_address, n_workers)
 
 
+@dataclass
+class _Telling:
+    """The jobs of the task whose report is being told, and how many of its steps the model has heard of."""
+
+    jobs: dict[int, Job]
+    n_told: int = 0
+
+
 class _Ticker:
     """Groups env steps into ticks of ``n_envs``, as a VecEnv would. The transitions themselves stay in the workers."""
 
@@ -38,9 +47,14 @@ class _Ticker:
         """Mark the next step as the last of an episode."""
         self._ends[self._n_steps] = info
 
-    def advance(self, n_steps: int) -> Iterator[dict[str, Any]]:
-        n_ticks, self._n_steps = divmod(self._n_steps + n_steps, self._n_envs)
-        for _ in range(n_ticks):
+    def advance(self, telling: _Telling, position: int) -> Iterator[dict[str, Any]]:
+        """Tell of a task's steps before ``position``."""
+        while telling.n_told < position:
+            n_steps = min(position - telling.n_told, self._n_envs - self._n_steps)
+            telling.n_told += n_steps
+            self._n_steps = (self._n_steps + n_steps) % self._n_envs
+            if self._n_steps:
+                return
             dones = np.zeros(self._n_envs, dtype=bool)
             infos: list[dict[str, Any]] = [{} for _ in range(self._n_envs)]
             while self._ends:
@@ -67,23 +81,37 @@ class RemoteEvaluator:
         self._n_envs = env.num_envs
         self._log = EpisodeLog(env)
 
-    def play(
-        self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, outcomes: dict[int, Outcome]
-    ) -> Iterator[dict[str, Any]]:
+    def play(self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, progress: Progress) -> Ticks:
         self._setup = replace(self._setup, decoder=decoder)
         # Whole ticks, so that a task that stops at the budget has also brought the model's count to it.
-        conditions = replace(conditions, steps_left=conditions.steps_left + -conditions.steps_left % self._n_envs)
-        # Tasks are cut without regard to the number of workers, so that the steps counted do not depend on it.
-        size, items, parents = self._pool.n_slots(), list(jobs.items()), tuple(decoder.known)
-        tasks = [Task(dict(items[start : start + size]), parents, conditions) for start in range(0, len(items), size)]
-        for report in self._pool.run(tasks):
-            told = 0
+        steps_left, parents = conditions.steps_left + -conditions.steps_left % self._n_envs, tuple(decoder.known)
+        tellings = self._share_out(jobs, progress)
+        tasks = [
+            Task(each.jobs, parents, replace(conditions, steps_left=each.n_told + steps_left)) for each in tellings
+        ]
+        for telling, report in zip(tellings, self._pool.run(tasks), strict=True):
+            self._telling = telling
             for position, job, outcome, info in report.episodes:
-                yield from self._ticker.advance(position - told)
-                told = position
-                outcomes[job] = outcome
-                self._ticker.end_episode({**info, "episode": self._log.add(info["episode"])})
-            yield from self._ticker.advance(report.n_steps - told)
+                if job not in progress.outcomes:
+                    yield from self._ticker.advance(telling, position)
+                    progress.outcomes[job] = outcome
+                    self._ticker.end_episode({**info, "episode": self._log.add(info["episode"])})
+            yield from self._ticker.advance(telling, report.n_steps)
+
+    def pause(self) -> _Telling:
+        return self._telling
+
+    def _share_out(self, jobs: Mapping[int, Job], progress: Progress) -> list[_Telling]:
+        """
+        Cut the jobs into tasks, without regard to the number of workers, so that the steps counted do not depend on it.
+
+        Workers end with ``learn``. So a task that was under way is played again from its seeds, and goes on from there.
+        """
+        left, progress.under_way = progress.under_way, None
+        begun = [left] if isinstance(left, _Telling) and not left.jobs.keys().isdisjoint(jobs) else []
+        items = [(key, job) for key, job in jobs.items() if not (begun and key in left.jobs)]
+        size = self._pool.n_slots()
+        return begun + [_Telling(dict(items[start : start + size])) for start in range(0, len(items), size)]
 
     def close(self) -> None:
         self._pool.close()

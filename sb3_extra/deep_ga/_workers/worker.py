@@ -13,9 +13,10 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
-from sb3_extra.deep_ga._evaluator import Conditions, Job, LocalEvaluator, Outcome, Rules
+from sb3_extra.deep_ga._evaluator import Conditions, LocalEvaluator, Rules
 from sb3_extra.deep_ga._genome import Decoder, Genome
 from sb3_extra.deep_ga._policies import MlpPolicy
+from sb3_extra.deep_ga._stage import Job, Outcome, Progress
 
 EnvFactory = Callable[[], gym.Env | VecEnv]
 
@@ -138,13 +139,12 @@ class Worker:
     def play(self, task: Task) -> Report:
         self._decoder = self._decoder.holding(task.parents)
         evaluator, n_steps = self._evaluator, 0
-        outcomes: dict[int, Outcome] = {}
-        episodes = []
-        for step in evaluator.play(task.jobs, self._decoder, task.conditions, outcomes):
+        progress, episodes = Progress(), []
+        for step in evaluator.play(task.jobs, self._decoder, task.conditions, progress):
             for ending in sorted(evaluator.endings, key=lambda each: each.slot):
-                outcome, info = outcomes[ending.job], step["infos"][ending.slot]
+                outcome, info = progress.outcomes[ending.job], step["infos"][ending.slot]
                 relayed = {key: info[key] for key in _RELAYED_KEYS if key in info}
-                relayed.setdefault("episode", {"r": round(outcome.total_reward, 6), "l": ending.length})
+                relayed.setdefault("episode", {"r": round(outcome.score.total_reward, 6), "l": ending.length})
                 episodes.append(Played(n_steps + ending.slot, ending.job, outcome, relayed))
             n_steps += evaluator.env.num_envs
             if n_steps >= task.conditions.steps_left:
