@@ -13,14 +13,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # Measure this 
 
 from benchmarks import speed
 from benchmarks.speed_rows import Contender, Maker, learner, make_envs, make_pool, prepare_environment
-from benchmarks.speed_rows.rltools import CLIPPED, OURS
 
 ENV, SIZES, N_STEPS = "CartPole-v1", (64, 640), 256
 MAKERS = {"DummyVecEnv": make_envs, "EnvPool": make_pool}
 
 
 def contender(n_envs: int, envs: Maker) -> Contender:
-    return learner(OURS, ENV, n_envs, envs=envs, n_steps=N_STEPS, n_epochs=2, batch_size=256, **CLIPPED)
+    return learner("sb3_extra.PPO", ENV, n_envs, envs=envs, n_steps=N_STEPS, n_epochs=2, batch_size=256)
 
 
 def fixed_memory(envs: Maker) -> float:

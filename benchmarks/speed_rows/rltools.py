@@ -1,4 +1,4 @@
-"""Our clipped PPO beside RLtools', on the same Python envs and on EnvPool's."""
+"""Our PPO beside RLtools', on the same Python envs and on EnvPool's."""
 
 import os
 from functools import partial
@@ -8,7 +8,6 @@ from benchmarks.speed_rows import BARE, BLAS_HINTS, Contender, Maker, Row, Runne
 
 ENV = "Pendulum-v1"
 ROLLOUT, N_EPOCHS, BATCH_SIZE = 4096, 2, 256
-OURS, CLIPPED = "sb3_extra.PPOPenalty", {"clip_range": 0.2, "initial_beta": 0, "adaptive_beta": False}
 
 
 def rescaled(env_id: str) -> Any:
@@ -28,8 +27,8 @@ def make_rescaled(env_id: str, n_envs: int) -> Any:
 def _ours(n_envs: int, envs: Maker) -> Runner:
     from torch import nn
 
-    settings = {"n_steps": ROLLOUT // n_envs, "n_epochs": N_EPOCHS, "batch_size": BATCH_SIZE, **CLIPPED}
-    return learner(OURS, ENV, n_envs, envs=envs, policy_kwargs={"activation_fn": nn.ReLU}, **settings)()
+    settings = {"n_steps": ROLLOUT // n_envs, "n_epochs": N_EPOCHS, "batch_size": BATCH_SIZE}
+    return learner("sb3_extra.PPO", ENV, n_envs, envs=envs, policy_kwargs={"activation_fn": nn.ReLU}, **settings)()
 
 
 def _rltools(n_envs: int, blas_hints: dict[str, str]) -> Runner:

@@ -19,6 +19,7 @@ from tests.vec_env.test_batched import Walk
 OFF_POLICY = {"learning_starts": 32, "train_freq": 8, "batch_size": 16, "buffer_size": 256}
 GA = {"population_size": 8, "n_parents": 2, "n_elite_candidates": 2, "n_elite_episodes": 1, "max_episode_steps": 20}
 GRADIENT_METHODS = [
+    (sb3_extra.PPO, {"n_steps": 16}),
     (sb3_extra.PPOPenalty, {"n_steps": 16}),
     (sb3_extra.ACER, {"n_steps": 8, "learning_starts": 32, "buffer_size": 256}),
     (sb3_extra.TRPO, {"n_steps": 16}),
