@@ -23,6 +23,7 @@ from stable_baselines3.common.utils import get_device, safe_mean
 from sb3_extra.common.algorithm import ExtraAlgorithm, torch_thread_limit
 from sb3_extra.common.arguments import Rule, integer
 from sb3_extra.common.files import PathOrFile
+from sb3_extra.common.locals import Locals
 from sb3_extra.deep_ga._actor_copy import copy_actor, policy_arguments
 from sb3_extra.deep_ga._actors import fast_path_obstacle
 from sb3_extra.deep_ga._arguments import ARGUMENT_RULES, check_selection, resolve_behavior_fn
@@ -39,6 +40,14 @@ from sb3_extra.vec_env._normalizers import frozen_settings, merge, statistics_of
 from sb3_extra.vec_env._resets import can_seed_slots, task_of, vec_layers
 
 SelfDeepGA = TypeVar("SelfDeepGA", bound="DeepGA")
+
+_ABSENT_LOCALS = {
+    "values": "DeepGA has no critic",
+    "log_probs": "DeepGA's policies are deterministic, and give no probabilities",
+    "obs_tensor": "DeepGA plays another network in each env, on no common tensor; use new_obs",
+    **dict.fromkeys(["rollout_buffer", "replay_buffer"], "DeepGA keeps no transitions, only episodes' returns"),
+    **dict.fromkeys(["n_steps", "n_rollout_steps"], "DeepGA's rollout is a generation, of no fixed length"),
+}
 
 
 class DeepGA(ExtraAlgorithm):
@@ -215,6 +224,12 @@ class DeepGA(ExtraAlgorithm):
         self.set_random_seed(self.seed)
         policy = self.policy_class(self.observation_space, self.action_space, **self.policy_kwargs)
         self.policy = policy.to(self.device)  # type: ignore[assignment]
+        if (fast_path_obstacle(self.policy, self.fast_path) or "").startswith("the device is"):
+            warnings.warn(
+                f"DeepGA runs this MLP on {self.device}, which is slower than its fast path on the CPU; "
+                "pass device='cpu'",
+                stacklevel=2,
+            )
         if is_loading:
             # SB3 fills these in after this method, and then ``load`` reads them.
             self._saved_parents, self._saved_archive = th.empty(0), th.empty(0, dtype=th.float64)
@@ -250,7 +265,8 @@ class DeepGA(ExtraAlgorithm):
         total_timesteps, callback = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        callback.on_training_start(locals(), globals())
+        callback.on_training_start(Locals(locals(), _ABSENT_LOCALS), globals())
+        callback.update_locals({"env": self.env})
         going_on = True
         while going_on:
             check_trainable(self.policy)

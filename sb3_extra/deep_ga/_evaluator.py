@@ -45,14 +45,14 @@ class Conditions:
     :param counted: The keys of the observation statistics to gather.
     :param episode_limit: Where to cut an episode short.
     :param timestep: The model's timestep at the start, for error messages.
-    :param steps_left: What remains of the budget.
+    :param steps_left: What remains of the budget, which may be infinite.
     """
 
     normalization: dict[str, Any]
     counted: tuple[str, ...]
     episode_limit: float
     timestep: int
-    steps_left: int
+    steps_left: float
 
 
 class Evaluator(Protocol):

@@ -1,6 +1,7 @@
 """The GA on its own env."""
 
 import tracemalloc
+from contextlib import suppress
 
 import gymnasium as gym
 import numpy as np
@@ -370,6 +371,17 @@ def test_memory_holds_parents_and_slots_not_the_population():
         tracemalloc.stop()
     assert model.generation == 2
     assert peak < 20 * weights(model).nbytes
+
+
+@pytest.mark.parametrize(("name", "reason"), [("values", "no critic"), ("rollout_buffer", "keeps no transitions")])
+def test_a_local_that_makes_no_sense_here_says_why(name, reason):
+    with pytest.raises(KeyError, match=f"{name}: DeepGA.* {reason}"):
+        small_ga().learn(10, [Hook(lambda hook: hook.locals[name])])
+
+
+def test_an_mlp_off_the_cpu_gets_a_warning():
+    with pytest.warns(UserWarning, match="on meta.*device='cpu'"), suppress(NotImplementedError):
+        small_ga(device="meta")  # which holds no values to read
 
 
 def test_an_env_id_is_its_own_factory():

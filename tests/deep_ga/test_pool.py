@@ -125,7 +125,7 @@ def test_episodes_reach_callbacks_logs_and_monitor_files(backend, tmp_path):
 
 def test_a_stop_callback_counts_the_workers_episodes():
     model = small_ga(drift_envs(2), n_workers=2, env_factory=lambda: DriftEnv((5, 6)))
-    assert model.learn(10**6, StopTrainingOnMaxEpisodes(4)).num_timesteps == 40
+    assert model.learn(np.inf, StopTrainingOnMaxEpisodes(4)).num_timesteps == 40
 
 
 @pytest.mark.filterwarnings("ignore:.*did not finish")

@@ -84,7 +84,7 @@ class RemoteEvaluator:
     def play(self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, progress: Progress) -> Ticks:
         self._setup = replace(self._setup, decoder=decoder)
         # Whole ticks, so that a task that stops at the budget has also brought the model's count to it.
-        steps_left, parents = conditions.steps_left + -conditions.steps_left % self._n_envs, tuple(decoder.known)
+        steps_left, parents = self._n_envs * np.ceil(conditions.steps_left / self._n_envs), tuple(decoder.known)
         tellings = self._share_out(jobs, progress)
         tasks = [
             Task(each.jobs, parents, replace(conditions, steps_left=each.n_told + steps_left)) for each in tellings
