@@ -5,7 +5,7 @@ default:
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 5000000
-  normalize: "dict(norm_obs=True, norm_reward=False)"
+  normalize: {norm_obs: true, norm_reward: false}
   mutation_std: lin_0.05
   max_episode_steps: 10000
 

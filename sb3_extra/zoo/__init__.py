@@ -3,13 +3,18 @@
 __all__ = ["register"]
 
 
-def register() -> None:
+def register(**algorithms: type) -> None:
     """
     Add the algorithms, their hyperparameters and their search spaces to RL Zoo.
 
-    Call it before Zoo parses its command line. Calling it again does nothing.
+    Call it before Zoo parses its command line, as often as you like.
+
+    :param algorithms: Your own subclasses, by the name for ``--algo``. Each gets its parent's shipped settings and
+        search space.
     """
     # Imported here because importing RL Zoo is slow, and patches Gymnasium for the whole process.
-    from sb3_extra.zoo._registration import install
+    from sb3_extra.zoo._registration import add_subclass, install
 
     install()
+    for name, algorithm in algorithms.items():
+        add_subclass(name, algorithm)

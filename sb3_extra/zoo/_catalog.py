@@ -11,6 +11,17 @@ CLASS_NAMES = {
     "trpo_extra": "TRPO",
     "trpo_vine": "VineTRPO",
 }
+#: The names that users have registered, each with the name whose settings it inherits.
+PARENTS: dict[str, str] = {}
+
+
+def built_in_name(algo: str) -> str:
+    return PARENTS.get(algo, algo)
+
+
+def is_ours(algo: str) -> bool:
+    """Tell whether a name stands for one of this package's algorithms or a subclass, not for one of Zoo's."""
+    return built_in_name(algo) in CLASS_NAMES
 
 
 def shipped_config(algo: str) -> Path:

@@ -1,55 +1,187 @@
 """
-Keep with each saved model what is needed to play and resume it.
+A checkpoint is a model, its normalisation statistics and perhaps a replay buffer, all of one moment.
 
-RL Zoo keeps one ``vecnormalize.pkl`` a run, which fits only the model saved last. Checkpoints and the
-best model get files of their own beside it, named after the model's.
+They are three files, where Zoo has them, so no rename can replace them together. Instead the model's zip has one more
+member, ``moment.json``, with the digest of its statistics, and the buffer ends with the moment's name. A file of
+another moment is then never taken for the model's own. New statistics wait as ``NAME.new.pkl`` until their model is in
+place.
 """
 
+import hashlib
+import io
+import json
 import os
+import pickle
+import re
+import zipfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from stable_baselines3.common.callbacks import BaseCallback
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
 
-SHARED_NAME = "vecnormalize.pkl"
+from sb3_extra.common.files import damage_named, safe_writer, whole_archive
+from sb3_extra.zoo._errors import UsageError, warn
+from sb3_extra.zoo._folders import subfolder_of, write_bytes
+
+BEST_MODEL = "best_model.zip"
+FINAL_STATISTICS = "vecnormalize.pkl"
+REPLAY_BUFFER = "replay_buffer.pkl"
+_MEMBER = "moment.json"
+_PERIODIC = re.compile(r"rl_model_([0-9]+)_steps\.zip")
+_BUFFER_MARK = b"\nsb3_extra moment "
 
 
-def find_statistics(model_path: str) -> Path | None:
-    """Return the file with the statistics of a model in a Zoo log folder."""
-    model = Path(model_path)
-    # The subfolder is named after the env that the model was trained on, which a resumed run may change.
-    folders = [config.parent for config in sorted(model.parent.glob("*/config.yml"))]
-    folders = folders or [shared.parent for shared in sorted(model.parent.glob(f"*/{SHARED_NAME}"))]
-    candidates = [folder / name for name in (f"{model.stem}.pkl", SHARED_NAME) for folder in folders]
-    return next((path for path in candidates if path.is_file()), None)
-
-
-class SaveStatistics(BaseCallback):
+@dataclass(frozen=True)
+class Moment:
     """
-    Save the statistics at every ``save_freq``-th call.
+    The state of a run when a model was saved.
 
-    :param model_name: The model's file name without its suffix; ``{}`` stands for the timestep.
+    :param statistics: The digest of the normalisation statistics, or None without normalisation.
+    :param monitor_sizes: The length in bytes of each monitor file.
+    :param score: For the best model, its mean return.
+    :param finished: Whether training had ended by itself.
+    :param is_recorded: False for a model that stock Zoo or an earlier release saved. Only its timesteps are known.
     """
 
-    def __init__(self, folder: str, model_name: str, save_freq: int = 1) -> None:
-        super().__init__()
-        self.folder, self.model_name, self.save_freq = folder, model_name, save_freq
+    timesteps: int
+    statistics: str | None = None
+    monitor_sizes: dict[str, int] = field(default_factory=dict)
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    score: float | None = None
+    finished: bool = False
+    is_recorded: bool = True
 
-    def _on_step(self) -> bool:
-        if self.n_calls % self.save_freq == 0 and (env := self.model.get_vec_normalize_env()) is not None:
-            path = os.path.join(self.folder, f"{self.model_name.format(self.num_timesteps)}.pkl")
-            env.save(f"{path}.tmp")
-            os.replace(f"{path}.tmp", path)
-        return True
+    @property
+    def name(self) -> bytes:
+        return f"{self.timesteps} {self.statistics}".encode()
 
 
-class SaveReplayBuffer(BaseCallback):
-    """Save the replay buffer with each checkpoint, where ``-i`` looks for it. Buffers are large: only one is kept."""
+def read_moment(model: Path) -> Moment:
+    """Return a model's moment, having checked that the file is whole."""
+    with model.open("rb") as file, damage_named(model, "a saved model"), whole_archive(file) as archive:
+        if _MEMBER in archive.namelist():
+            return Moment(**json.loads(archive.read(_MEMBER)))
+        return Moment(int(json.loads(archive.read("data"))["num_timesteps"]), is_recorded=False)
 
-    def __init__(self, folder: str, save_freq: int) -> None:
-        super().__init__()
-        self.path, self.save_freq = os.path.join(folder, "replay_buffer.pkl"), save_freq
 
-    def _on_step(self) -> bool:
-        if self.n_calls % self.save_freq == 0:
-            self.model.save_replay_buffer(self.path)  # type: ignore[attr-defined]
-        return True
+def periodic_name(timesteps: int) -> str:
+    return f"rl_model_{timesteps}_steps.zip"
+
+
+def periodic_models(run: Path) -> dict[int, Path]:
+    """Return what ``--save-freq`` saved, by timestep and in order."""
+    return dict(
+        sorted((int(match[1]), path) for path in run.glob("*.zip") if (match := _PERIODIC.fullmatch(path.name)))
+    )
+
+
+def running_moments(normalizer: VecNormalize | None) -> list[np.ndarray]:
+    """Return all that a normaliser has learned."""
+    if normalizer is None:
+        return []
+    observed = vars(normalizer).get("obs_rms", {})
+    running = [*(observed.values() if isinstance(observed, dict) else [observed]), normalizer.ret_rms]
+    return [np.asarray(value, np.float64) for each in running for value in (each.mean, each.var, each.count)]
+
+
+def digest(normalizer: VecNormalize | None) -> str | None:
+    """Name statistics by their numbers, so that a file may be saved again, with other switches too."""
+    if normalizer is None:
+        return None
+    return hashlib.sha256(b"".join(each.tobytes() for each in running_moments(normalizer))).hexdigest()
+
+
+def _statistics_name(model: Path) -> str:
+    return f"{model.stem}.pkl" if model.name == BEST_MODEL or _PERIODIC.fullmatch(model.name) else FINAL_STATISTICS
+
+
+def save_model(model: BaseAlgorithm, moment: Moment, path: Path, subfolder: Path) -> None:
+    """Save a model with its statistics. Whenever that fails, ``path`` is the old model or the new, with its own."""
+    content = io.BytesIO()
+    model.save(content)
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.writestr(_MEMBER, json.dumps(asdict(moment)))
+    statistics = subfolder / _statistics_name(path)
+    waiting = statistics.with_suffix(".new.pkl")
+    if (normalizer := model.get_vec_normalize_env()) is not None:
+        write_bytes(waiting, pickle.dumps(normalizer))
+    write_bytes(path, content.getvalue())
+    if normalizer is not None:
+        waiting.replace(statistics)
+
+
+def find_statistics(model: Path) -> Path | None:
+    """Return the file with a model's statistics, or None if it has none. Refuse a model whose own are lost."""
+    moment, name = read_moment(model), _statistics_name(model)
+    if not moment.is_recorded:
+        return _statistics_by_name(model)
+    if moment.statistics is None:
+        return None
+    # The subfolder is named after the env that the model was trained on, which -i may change.
+    for path in sorted(model.parent.glob("*/*.pkl"), key=lambda path: not path.name.startswith(name[:-3])):
+        if re.match(r"(vecnormalize|best_model|rl_model_\d+_steps)\.", path.name):
+            with suppress(Exception):  # A damaged file is not the one.
+                if digest(pickle.loads(path.read_bytes())) == moment.statistics:
+                    return path
+    expected = (subfolder_of(model.parent) or model.parent / "ENV") / name
+    raise UsageError(f"{model} has no normalisation statistics: {expected} is missing, damaged or of another moment")
+
+
+def _statistics_by_name(model: Path) -> Path | None:
+    names = dict.fromkeys([f"{model.stem}.pkl", FINAL_STATISTICS])
+    folders = [path.parent for path in sorted(model.parent.glob(f"*/{FINAL_STATISTICS}"))]
+    folders = [subfolder] if (subfolder := subfolder_of(model.parent)) else folders
+    found = next((folder / name for name in names for folder in folders if (folder / name).is_file()), None)
+    if found is not None and found.name == FINAL_STATISTICS != _statistics_name(model):
+        warn(f"{model} has no statistics of its own; using {found}, which may be of another moment")
+    return found
+
+
+def is_whole(model: Path, normalized: bool) -> bool:
+    """Tell whether a model and, if the run is ``normalized``, its own statistics are there and undamaged."""
+    try:
+        if read_moment(model).is_recorded:
+            find_statistics(model)
+        elif normalized and not any(model.parent.glob(f"*/{_statistics_name(model)}")):
+            raise UsageError(f"{model} has no statistics of its own")
+    except (ValueError, UsageError) as error:
+        warn(f"{error}; passing over it")
+        return False
+    return True
+
+
+def clear_up(subfolder: Path) -> None:
+    """Finish or undo the saves that were killed in a run that nobody else is writing to."""
+    run = subfolder.parent
+    for waiting in subfolder.glob("*.new.pkl"):
+        statistics = waiting.with_name(waiting.name.replace(".new.pkl", ".pkl"))
+        model = run / f"{subfolder.name if statistics.name == FINAL_STATISTICS else statistics.stem}.zip"
+        with suppress(FileNotFoundError, ValueError, UsageError):
+            if find_statistics(model) == waiting:
+                waiting.replace(statistics)
+        waiting.unlink(missing_ok=True)
+    for partial in [*run.glob(".*.partial"), *subfolder.glob(".*.partial")]:
+        partial.unlink()
+
+
+def save_buffer(model: Any, moment: Moment, run: Path) -> None:
+    """Replace the run's replay buffer: they are large, so only one is kept."""
+    with safe_writer(run / REPLAY_BUFFER, "pkl") as file:
+        model.save_replay_buffer(file)
+        file.write(_BUFFER_MARK + moment.name)  # Neither pickle nor zipfile minds what follows its data.
+
+
+def has_buffer(model: Path) -> bool:
+    """Tell whether the replay buffer beside a model is of the model's moment, as far as either says."""
+    path, moment = model.with_name(REPLAY_BUFFER), read_moment(model)
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(max(os.path.getsize(path) - 200, 0))
+        _, mark, name = file.read().rpartition(_BUFFER_MARK)
+    return name == moment.name if mark else not moment.is_recorded

@@ -22,37 +22,31 @@ class Entry:
 
     :param source: The config that they came from.
     :param origins: For messages, where a key was set, if that is known more exactly.
+    :param name: The entry's name in the config.
+    :param open_keys: Keys whose value is a guess, made for no env in particular, that may be fitted to this one.
     """
 
     source: str
     values: dict[str, Any]
     origins: dict[str, str]
+    name: str = ""
+    open_keys: frozenset[str] = frozenset()
 
     def update(self, values: dict[str, Any], origin: str) -> None:
         self.values.update(values)
         self.origins.update(dict.fromkeys(values, origin))
+        self.open_keys -= set(values)
 
     def error(self, key: str, cause: object) -> UsageError:
         return UsageError(f"{self.origins.get(key, self.source)}: {key}: {cause}")
 
-    def blame(self, error: Exception) -> UsageError:
-        """Attribute a constructor's error to a key that it names, or whose value holds a name that it quotes."""
-        message = str(error)
-        quoted = re.findall(r"'(\w+)'", message)
-        suspects = [
-            *(key for key, value in self.values.items() for name in quoted if _mentions(value, name)),
-            *(word for word in re.findall(r"(\w+)=", message) if word in self.values),
-            *(word for word in re.findall(r"\w+_\w+", message) if word in self.values),
-        ]
-        return self.error(suspects[0], message) if suspects else UsageError(f"with {self.source}: {message}")
-
-
-def _mentions(value: Any, name: str) -> bool:
-    return re.search(rf"\b{name}\b", str(value)) is not None
-
 
 class _Loader(yaml.SafeLoader):
-    """Reads numbers as people write them: PyYAML takes 3e-4 for text."""
+    """
+    Reads numbers as people write them: PyYAML takes 3e-4 for text.
+
+    A YAML 1.2 library would not, but it takes ``yes`` and ``off`` for text, which Zoo's configs mean as booleans.
+    """
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
@@ -111,7 +105,7 @@ def read_entry(path: str, names: list[str], settings: Collection[str] = ()) -> E
         if stray.value in settings and value not in aliased:
             raise UsageError(f"{_place(path, stray)}: {stray.value}: the key is outside every entry; indent it")
     origins = {key.value: _place(path, key) for key, _ in node.value}
-    return Entry(path, {str(key): value for key, value in entries[name].items()}, origins)
+    return Entry(path, {str(key): value for key, value in entries[name].items()}, origins, name)
 
 
 def _load(path: str) -> tuple[Any, Any, set[yaml.Node]]:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
@@ -11,8 +12,9 @@ from unittest.mock import patch
 import huggingface_sb3
 from huggingface_hub import errors, repocard
 from requests.exceptions import HTTPError
+from rl_zoo3.utils import ALGOS
 
-from sb3_extra.zoo._catalog import CLASS_NAMES
+from sb3_extra.zoo._catalog import is_ours
 from sb3_extra.zoo._flags import peek
 from sb3_extra.zoo._scripts import run_script
 from sb3_extra.zoo._video import working_ffmpeg
@@ -32,9 +34,16 @@ def push_to_hub() -> None:
             patches.enter_context(
                 patch.object(packaging, "generate_metadata", packaging._generate_metadata, create=True)
             )
-        if peek("--algo") in CLASS_NAMES:
+        if (algorithm := ALGOS.get(peek("--algo") or "ppo")) is not None:
+            patches.enter_context(patch.object(algorithm, "save", _with_suffix(algorithm.save)))
+        if is_ours(peek("--algo")):
             patches.enter_context(patch.object(repocard, "metadata_save", metadata_save))
         run_script("push_to_hub")
+
+
+def _with_suffix(save: Callable[..., None]) -> Callable[..., None]:
+    """Zoo saves under a bare name and then opens NAME.zip, but SB3 adds no suffix to a name that has a dot."""
+    return lambda model, path, *args, **kwargs: save(model, f"{path}.zip", *args, **kwargs)
 
 
 def _with_our_commands(card: str, repo_name: str) -> str:

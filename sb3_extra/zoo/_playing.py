@@ -1,46 +1,82 @@
 """Find a model and build its env, for ``enjoy``, ``record_video`` and ``push_to_hub``."""
 
-import shutil
-import tempfile
+import inspect
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+import gymnasium as gym
+import rl_zoo3.utils
+from huggingface_sb3 import EnvironmentName
 from rl_zoo3.utils import create_test_env, get_model_path
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.zoo._catalog import CLASS_NAMES
-from sb3_extra.zoo._checkpoints import SHARED_NAME, find_statistics
-from sb3_extra.zoo._errors import UsageError
+from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.zoo._checkpoints import BEST_MODEL, is_whole, periodic_models, periodic_name, read_moment
+from sb3_extra.zoo._envs import playing_env
+from sb3_extra.zoo._errors import UsageError, warn
+from sb3_extra.zoo._flags import import_packages
+from sb3_extra.zoo._folders import numbered, read_record
+
+
+def latest_run(algo_folder: str | Path, env_name: str, model: str | None = None) -> int:
+    """Return the number of the latest run that has a ``model``, by default the final one, or else 0."""
+    runs = numbered(Path(algo_folder), env_name)
+    has_model = (lambda run: (run / f"{env_name}.zip").is_file()) if model is None else lambda run: any(run.glob(model))
+    return max((number for number, run in runs.items() if has_model(run)), default=0)
+
+
+def only_runs_with_models(model: str | None = None) -> AbstractContextManager[Any]:
+    """Make a script that looks for the latest run by itself pass over those without a ``model``."""
+    return patch.object(rl_zoo3.utils, "get_latest_run_id", lambda folder, name: latest_run(folder, name, model))
 
 
 class Player:
     """Stands in for two of Zoo's functions. Zoo calls them in turn, but does not tell the second which model it is."""
 
     def __init__(self) -> None:
-        self._our_model: str | None = None
+        self._model: Path | None = None
 
-    def get_model_path(self, exp_id: int, folder: str, algo: str, *args: Any, **kwargs: Any) -> tuple[str, str, str]:
-        self._our_model = None
-        if algo not in CLASS_NAMES:
-            return get_model_path(exp_id, folder, algo, *args, **kwargs)
+    def get_model_path(
+        self,
+        exp_id: int,
+        folder: str,
+        algo: str,
+        env_name: EnvironmentName,
+        load_best: bool = False,
+        load_checkpoint: Any = None,
+        load_last_checkpoint: bool = False,
+    ) -> tuple[str, str, str]:
+        self._model = None
+        wants_last = load_last_checkpoint and not load_best and load_checkpoint is None
+        wanted = "rl_model_*_steps.zip" if wants_last else load_checkpoint and periodic_name(load_checkpoint)
+        runs = numbered(Path(folder, algo), env_name)
+        if exp_id == 0 and runs:
+            exp_id = latest_run(Path(folder, algo), env_name, BEST_MODEL if load_best else wanted) or max(runs)
+            if exp_id < max(runs):
+                warn(f"{runs[max(runs)]} has no such model; passing over it")
+            print(f"Loading latest experiment, id={exp_id}")
+        if wants_last and exp_id in runs:
+            newest_first = reversed(periodic_models(runs[exp_id]).items())
+            load_checkpoint = next((steps for steps, path in newest_first if is_whole(path, normalized=False)), None)
         try:
-            found = get_model_path(exp_id, folder, algo, *args, **kwargs)
-        except (AssertionError, ValueError) as error:  # Zoo would now search SB3's own models on the Hub.
+            found = get_model_path(exp_id, folder, algo, env_name, load_best, load_checkpoint, load_last_checkpoint)
+        except (AssertionError, ValueError) as error:
+            if not is_ours(algo):  # Zoo goes on to search SB3's own models on the Hub.
+                raise
             raise UsageError(f"{error}; check --folder, --algo, --env and --exp-id") from error
-        self._our_model = found[1]
+        self._model = model = Path(found[1])
+        if model.stem == env_name and (moment := read_moment(model)).is_recorded and not moment.finished:
+            warn(f"{model} is of a run that stopped at timestep {moment.timesteps}; 'sb3-extra resume' finishes it")
+        flags = model.parent / env_name / "args.yml"
+        if getattr(env_name, "gym_id", env_name) not in gym.registry and flags.is_file():
+            import_packages(read_record(flags).get("gym_packages", []))  # Some commands have no such flag.
         return found
 
     def create_test_env(self, *args: Any, **kwargs: Any) -> VecEnv:
-        model, self._our_model = self._our_model, None
-        if model is None or Path(kwargs.get("stats_path") or "").parent != Path(model).parent:
-            return create_test_env(*args, **kwargs)
-        hyperparams = kwargs.get("hyperparams") or {}
-        # Only enjoy reads the config's env_kwargs by itself.
-        kwargs["env_kwargs"] = {**hyperparams.get("env_kwargs", {}), **(kwargs.get("env_kwargs") or {})}
-        statistics = find_statistics(model)
-        if statistics is None or not hyperparams.get("normalize"):
-            return create_test_env(*args, **kwargs)
-        print(f"Normalisation statistics: {statistics}")
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copy(statistics, Path(folder, SHARED_NAME))
-            return create_test_env(*args, **{**kwargs, "stats_path": folder})
+        model, self._model = self._model, None
+        options = inspect.signature(create_test_env).bind(*args, **kwargs).arguments
+        if model is None or Path(options.get("stats_path") or "").parent != model.parent:
+            return create_test_env(**options)
+        return playing_env(model, **options)

@@ -1,13 +1,15 @@
 """Run RL Zoo's commands in this process, where our algorithms are registered."""
 
+import argparse
 import runpy
 import subprocess
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 from unittest.mock import patch
 
 _FUNCTIONS = {
@@ -31,6 +33,40 @@ def run_script(name: str, arguments: list[str] | None = None, **script_globals: 
         finally:
             if module is not None:
                 sys.modules[module.__name__] = module
+
+
+def train_with(args: argparse.Namespace) -> None:
+    """Run ``train`` with flags that are parsed already."""
+    _train_parsing_by(lambda parser: args)
+
+
+class _ParserFound(Exception):
+    pass
+
+
+def train_parser() -> argparse.ArgumentParser:
+    """Return the parser of ``train``, which Zoo builds and uses in the one function that also trains."""
+
+    def leave(parser: argparse.ArgumentParser) -> NoReturn:
+        raise _ParserFound(parser)
+
+    try:
+        _train_parsing_by(leave)
+    except _ParserFound as found:
+        del found.args[0].parse_args
+        return found.args[0]
+    raise AssertionError("RL Zoo's train did not parse its flags")
+
+
+def _train_parsing_by(parse: Callable[[argparse.ArgumentParser], argparse.Namespace]) -> None:
+    def make_parser() -> argparse.ArgumentParser:
+        parser = argparse.ArgumentParser()
+        vars(parser)["parse_args"] = lambda: parse(parser)
+        return parser
+
+    module = import_module("rl_zoo3.train")
+    with patch.object(module, "argparse", SimpleNamespace(ArgumentParser=make_parser)):
+        module.train()
 
 
 @contextmanager

@@ -2,8 +2,9 @@
 
 import inspect
 import math
+import pkgutil
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from stable_baselines3.common.utils import LinearSchedule
@@ -46,16 +47,29 @@ _SET_BY_FLAG = {
     "verbose": "--verbose",
     "tensorboard_log": "--tensorboard-log",
 }
+_DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 _SCHEDULE = re.compile(r"\s*([A-Za-z]+)_(.*)", re.DOTALL)
 
 
 def setting_names(algorithm: type[ExtraAlgorithm]) -> set[str]:
-    return {name for name in (*inspect.signature(algorithm).parameters, *_ZOO_RULES) if not name.startswith("_")}
+    return {name for name in (*keywords_of(algorithm), *_ZOO_RULES) if not name.startswith("_")}
+
+
+def keywords_of(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Return the parameters of a function or class. A class's ``**kwargs`` stand for its parents' parameters."""
+    found: dict[str, inspect.Parameter] = {}
+    for each in creator.__mro__[:-1] if isinstance(creator, type) else [creator]:
+        parameters = inspect.signature(each).parameters
+        named = {name: it for name, it in parameters.items() if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)}
+        found = {**found, **{name: it for name, it in named.items() if name not in found}}
+        if len(named) == len(parameters):
+            break
+    return found
 
 
 def checked_settings(entry: Entry, algorithm: type[ExtraAlgorithm]) -> dict[str, Any]:
     """Return the entry's values as plain data, or raise a ``UsageError`` for the first mistake."""
-    parameters = inspect.signature(algorithm).parameters
+    parameters = keywords_of(algorithm)
     known = setting_names(algorithm)
     settings = {}
     for key, value in entry.values.items():
@@ -78,6 +92,8 @@ def checked_settings(entry: Entry, algorithm: type[ExtraAlgorithm]) -> dict[str,
 def _checked(key: str, value: Any, algorithm: type[ExtraAlgorithm], parameters: Mapping[str, inspect.Parameter]) -> Any:
     value = _respelt(key, value) if key not in _FOREIGN or isinstance(value, str) else value
     if key == "policy":
+        if isinstance(value, type):  # Zoo asks whether it contains a dot.
+            raise ValueError("write the class's dotted name as text")
         if not (isinstance(value, str) and ("." in value or value in algorithm.policy_aliases)):
             raise ValueError(f"{value!r} is not one of {', '.join(algorithm.policy_aliases)}, nor a dotted class name")
         return value
@@ -85,13 +101,16 @@ def _checked(key: str, value: Any, algorithm: type[ExtraAlgorithm], parameters: 
     rule = rules.get(key)
     if rule is None or (value is None and key in parameters and parameters[key].default is None):
         return value
+    if rule.schedule and isinstance(value, str) and _DOTTED_NAME.fullmatch(value):
+        rule.check(key, _schedule(value))
+        return value
     if isinstance(value, str) and (schedule := _SCHEDULE.fullmatch(value)) and not rule.accepts(value):
         kind, start = schedule[1].lower(), parse_scalar(schedule[2])
         if rule.schedule:
             if kind != "lin" or type(start) not in (int, float) or not math.isfinite(start):
                 raise ValueError(
-                    f"{value!r} is not a schedule; there is only lin_<number>, which falls linearly to 0 "
-                    "(a plain number stays constant)"
+                    f"{value!r} is not a schedule; write lin_<number>, which falls linearly to 0, or a function's "
+                    "dotted name (a plain number stays constant)"
                 )
             return f"lin_{rule.check(key, start)!r}"
         if kind == "lin":
@@ -111,11 +130,33 @@ def _respelt(key: Any, value: Any) -> Any:
     return whole(value) if key in ("net_arch", "features_dim", "cnn_output_dim") else value
 
 
+def _schedule(text: str) -> Callable[[float], float]:
+    if not _DOTTED_NAME.fullmatch(text):  # SB3's class and not Zoo's, so that the model loads without Zoo.
+        return LinearSchedule(float(text.removeprefix("lin_")), end=0.0, end_fraction=1.0)
+    try:
+        return pkgutil.resolve_name(text)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"{text!r} could not be imported: {error}") from error
+
+
 def with_schedules(settings: dict[str, Any], algorithm: type[ExtraAlgorithm]) -> dict[str, Any]:
-    """Turn the ``lin_`` values of checked settings into SB3's schedule, which loads without RL Zoo installed."""
+    """Turn the schedules that checked settings spell as text into functions."""
     schedules = {
-        key: LinearSchedule(float(settings[key].removeprefix("lin_")), end=0.0, end_fraction=1.0)
+        key: _schedule(settings[key])
         for key, rule in algorithm.argument_rules.items()
         if rule.schedule and isinstance(settings.get(key), str)
     }
     return {**settings, **schedules}
+
+
+def episode_limit(settings: dict[str, Any], env_kwargs: dict[str, Any]) -> int | None:
+    """
+    Return where to cut the episodes that judge or show a model: at the GA's limit, unless ``env_kwargs`` set their own.
+
+    Of a schedule it is the longer end, so that all the scores of a run can be compared.
+    """
+    limit = settings.get("max_episode_steps")
+    if limit is None or "max_episode_steps" in env_kwargs:
+        return None
+    schedule = _schedule(limit) if isinstance(limit, str) else limit
+    return max(round(max(schedule(0.0), schedule(1.0))), 1) if callable(schedule) else int(limit)

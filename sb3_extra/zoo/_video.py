@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo._flags import peek
+from sb3_extra.zoo._playing import only_runs_with_models
 from sb3_extra.zoo._scripts import run_script, spawning_in_process
 
 
@@ -51,7 +52,12 @@ def _ffmpeg(arguments: list[str]) -> subprocess.CompletedProcess[str]:
 def record_training() -> None:
     """Record in a scratch folder: Zoo deletes whatever its output folder holds, and does not quote the name."""
     output = peek("-o", "--output-folder")
-    with tempfile.TemporaryDirectory() as scratch, spawning_in_process(), working_ffmpeg():
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        spawning_in_process(),
+        working_ffmpeg(),
+        only_runs_with_models("*.zip"),
+    ):
 
         def print_unless_scratch(text: str) -> None:
             if scratch not in text:

@@ -1,8 +1,9 @@
 """The ``sb3-extra`` command."""
 
 import argparse
+import os
 import sys
-import traceback
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,9 +11,9 @@ from typing import NamedTuple
 
 from sb3_extra import __version__
 from sb3_extra.zoo import register
-from sb3_extra.zoo._catalog import CLASS_NAMES
-from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._flags import peek
+from sb3_extra.zoo._catalog import CLASS_NAMES, is_ours
+from sb3_extra.zoo._errors import UsageError, refusals_as_messages
+from sb3_extra.zoo._flags import import_packages, peek
 
 __all__ = ["main"]
 
@@ -25,7 +26,8 @@ class _Command(NamedTuple):
 
 
 _COMMANDS = {
-    "train": _Command("train an agent, resume one (-i) or tune hyperparameters (-optimize)"),
+    "train": _Command("train an agent, train a saved one further (-i) or tune hyperparameters (-optimize)"),
+    "resume": _Command("take a stopped run to the end of its budget", module="_resume"),
     "enjoy": _Command("play a trained agent and print its score"),
     "record_video": _Command("record a video of an agent", "video"),
     "record_training": _Command("record one video of all the checkpoints of a run", "video", "_video"),
@@ -46,15 +48,13 @@ def main(argv: list[str] | None = None) -> None:
     :param argv: The command and its flags; by default those of the process.
     """
     args = _parser().parse_args(argv)
-    process_argv, sys.argv = sys.argv, [f"sb3-extra {args.command}", *args.flags]
+    process_argv, process_path = sys.argv, list(sys.path)
+    sys.argv = [f"sb3-extra {args.command}", *args.flags]
     try:
-        _run(args.command)
-    except Exception as error:
-        if args.traceback or not _explains_itself(error):
-            raise
-        sys.exit(f"sb3-extra: error: {error}")
+        with nullcontext() if args.traceback else refusals_as_messages():
+            _run(args.command)
     finally:
-        sys.argv = process_argv
+        sys.argv, sys.path[:] = process_argv, process_path
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -77,6 +77,9 @@ def _run(name: str) -> None:
     command = _COMMANDS[name]
     _require(name, "zoo" if name == "push_to_hub" and peek("--no-render") else command.extra)
     register()
+    if not getattr(sys.flags, "safe_path", False):  # As ``python -m`` does, for the user's envs and configs.
+        sys.path.insert(0, os.getcwd())
+    import_packages(peek("--gym-packages", nargs="*") or [])  # Before --algo is parsed: one may register a name.
     if name in ("enjoy", "record_video", "record_training"):
         _default_to_the_training_folder()
     if command.module is None:
@@ -93,15 +96,5 @@ def _require(command: str, extra: str) -> None:
 def _default_to_the_training_folder() -> None:
     """Zoo trains into logs/ but plays from its collection of trained agents, which has none of ours."""
     algo = peek("--algo")
-    if algo in CLASS_NAMES and not Path("rl-trained-agents", algo).is_dir():
+    if is_ours(algo) and not Path("rl-trained-agents", algo).is_dir():
         sys.argv[1:1] = ["--folder", "logs"]  # The user's own --folder comes later, and wins.
-
-
-def _explains_itself(error: Exception) -> bool:
-    """Tell a refusal by Zoo or by us from a crash, in the user's env for example, whose traceback is needed."""
-    if isinstance(error, UsageError | FileNotFoundError | PermissionError | NotADirectoryError):
-        return True
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    package = (frame.f_globals.get("__package__") or "").partition(".")[0]
-    is_refusal = isinstance(error, ValueError | AssertionError | ImportError) and bool(str(error))
-    return is_refusal and package in ("sb3_extra", "rl_zoo3", "huggingface_sb3")

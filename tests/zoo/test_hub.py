@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -59,3 +60,11 @@ def test_the_card_of_zoos_own_algorithm_is_zoos(command, hub):
     command("push_to_hub --algo a2c --env CartPole-v1 -f logs -orga org --no-render")
     card = (hub / "org/a2c-CartPole-v1/README.md").read_text()
     assert "python -m rl_zoo3.enjoy" in card and "sb3-extra" not in card
+
+
+def test_an_env_id_with_a_dot_reaches_the_hub(command, hub, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Fall-9.8-v0", gym.spec("CartPole-v1").entry_point, max_episode_steps=5)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    command(f"train {tiny_config('ppo_penalty')} --env {spec.id} -n 32")
+    command(f"push_to_hub --algo ppo_penalty --env {spec.id} -f logs -orga org -name fall --no-render")
+    assert (hub / "org/fall/ppo_penalty-Fall-9.8-v0.zip").is_file()

@@ -74,3 +74,11 @@ def test_benchmark_scores_every_run_without_the_hub(command, monkeypatch):
     rows = [line.replace(" ", "") for line in Path("benchmark.md").read_text().splitlines() if "ppo_penalty" in line]
     assert rows == ["|ppo_penalty|tests-Short-v0|5|0|0k|50|10|"]
     assert "Error during evaluation, skipping" in printed
+
+
+def test_benchmark_shows_the_latest_models_score(command):
+    for length in (3, 5):
+        command(f"train {tiny_config('ppo_penalty', env_kwargs={'max_episode_steps': length})} -n 32 -f 'a [b]'")
+        Path(f"a [b]/ppo_penalty/CartPole-v1_{length}0").mkdir()  # A later run that left no model.
+        command("benchmark --log-dir 'a [b]' --no-hub -n 30")
+        assert f"|ppo_penalty|CartPole-v1|{length}|0|" in Path("benchmark.md").read_text().replace(" ", "")

@@ -39,11 +39,11 @@ def test_resuming_keeps_the_adapted_beta(command):
 
 
 def test_acer_resumes_a_checkpoint_with_its_replay_buffer(command, monkeypatch):
-    from rl_zoo3.exp_manager import ExperimentManager
+    from sb3_extra.zoo._run_manager import RunManager
 
     flags = f"{tiny_config('acer')} --save-replay-buffer"
     with monkeypatch.context() as killed:
-        killed.setattr(ExperimentManager, "save_trained_model", lambda *_: None)
+        killed.setattr(RunManager, "save_trained_model", lambda *_: None)
         command(f"train {flags} -n 160 --save-freq 130")
     command(f"train {flags} -n 64 -i {run_folder('acer')}/rl_model_130_steps.zip")
     model = final_model("acer", 2)

@@ -1,0 +1,126 @@
+"""Every env that the commands make: for training, evaluation, workers and playing. Zoo's code assembles them."""
+
+import copy
+import pickle
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.utils import create_test_env
+from stable_baselines3.common.env_util import unwrap_wrapper
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+
+from sb3_extra.zoo._checkpoints import FINAL_STATISTICS, find_statistics
+from sb3_extra.zoo._errors import UsageError
+from sb3_extra.zoo._settings import episode_limit
+
+
+class EpisodeLimit(gym.Wrapper):
+    """Cuts episodes as the GA does, counting the policy's steps, and enters them in the ``Monitor`` further in."""
+
+    def __init__(self, env: gym.Env, limit: int) -> None:
+        super().__init__(env)
+        self._limit, self._steps = limit, 0
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._steps = 0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        if self._steps >= self._limit and not (terminated or truncated):
+            monitor: Any = unwrap_wrapper(self.env, Monitor)
+            monitor.needs_reset, seconds = True, round(time.time() - monitor.t_start, 6)
+            episode = {"r": round(sum(monitor.rewards), 6), "l": len(monitor.rewards), "t": seconds}
+            if monitor.results_writer is not None:
+                monitor.results_writer.write_row(episode)
+            truncated, info = True, {**info, "episode": episode}
+        return observation, reward, terminated, truncated, info
+
+
+class EnvManager(ExperimentManager):
+    """The part of the manager that makes envs."""
+
+    #: The statistics of the model that training goes on from.
+    _statistics: Path | None = None
+    #: Where evaluation cuts an episode.
+    _episode_limit: int | None = None
+
+    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+        is_search = self.optimize_hyperparameters and not self.continue_training
+        if not eval_env or self._episode_limit is None:
+            return super().create_envs(n_envs, eval_env, no_log or is_search)
+        limited, wrap, limit = copy.copy(self), self.env_wrapper or (lambda env: env), self._episode_limit
+        limited.env_wrapper = lambda env: EpisodeLimit(wrap(env), limit)
+        return ExperimentManager.create_envs(limited, n_envs, eval_env, no_log)
+
+    def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
+        if self._statistics is None:
+            frozen = {"training": False, "norm_reward": False} if eval_env else {}
+            return VecNormalize(env, **{**self.normalize_kwargs, **frozen}) if self.normalize else env
+        normalized = VecNormalize.load(str(self._statistics), env)
+        # A file from the Hub was saved with both switched off.
+        normalized.training = not eval_env and self.normalize_kwargs.get("training", True)
+        normalized.norm_reward = not eval_env and self.normalize_kwargs.get("norm_reward", normalized.norm_reward)
+        return normalized
+
+
+class EnvFactory:
+    """
+    Builds the manager's env, with all its wrappers and no log, in any process.
+
+    Zoo's training env cannot be sent to one: it holds open monitor files.
+
+    :param statistics: The file to normalise with. Without one the statistics are new.
+    """
+
+    def __init__(self, manager: EnvManager, n_envs: int, statistics: Path | None = None) -> None:
+        self._spec, self._n_envs = gym.spec(manager.env_name.gym_id), n_envs
+        self._manager = copy.copy(manager)
+        # Leave behind what cannot be pickled, and the files that another machine lacks.
+        run_only = ["args", "callbacks", "specified_callbacks", "custom_hyperparams", "_hyperparams", "_entry", "_run"]
+        vars(self._manager).update(dict.fromkeys(run_only), _statistics=statistics)
+        if manager._statistics is not None:  # The same parts are normalised, whatever the config says.
+            saved = vars(pickle.loads(manager._statistics.read_bytes()))
+            parts = {key: saved[key] for key in ("norm_obs", "norm_obs_keys")}
+            self._manager.normalize_kwargs = {**manager.normalize_kwargs, **parts}
+        self._manager.verbose, self._manager.vec_env_class = 0, DummyVecEnv
+
+    def __call__(self) -> VecEnv:
+        gym.registry.setdefault(self._spec.id, self._spec)  # A worker has not imported --gym-packages.
+        return self._manager.create_envs(self._n_envs, no_log=True)
+
+    def __repr__(self) -> str:
+        return f"EnvFactory({self._spec.id})"
+
+
+def playing_env(model: Path, env_id: str, hyperparams: dict[str, Any], *, limit: bool = True, **options: Any) -> VecEnv:
+    """
+    Return the env to play a saved model in, with the model's own statistics.
+
+    :param hyperparams: The run's settings, as Zoo's ``get_saved_hyperparams`` gives them.
+    :param limit: Whether to cut episodes at the GA's ``max_episode_steps``, unless ``env_kwargs`` set a limit.
+    :param options: For Zoo's ``create_test_env``.
+    """
+    hyperparams = dict(hyperparams)
+    # Only enjoy reads the config's env_kwargs by itself.
+    options["env_kwargs"] = {**hyperparams.get("env_kwargs", {}), **(options.get("env_kwargs") or {})}
+    if limit and (steps := episode_limit(hyperparams, options["env_kwargs"])) is not None:
+        wrappers = hyperparams.get("env_wrapper") or []
+        wrappers = wrappers if isinstance(wrappers, list) else [wrappers]
+        hyperparams["env_wrapper"] = [*wrappers, {EpisodeLimit: {"limit": steps}}]
+    statistics = find_statistics(model)
+    if statistics is None and hyperparams.get("normalize"):
+        raise UsageError(f"{model} has no normalisation statistics, although its config.yml says normalize")
+    with tempfile.TemporaryDirectory() as folder:  # Zoo takes a folder, and knows only one name in it.
+        if statistics is not None:
+            print(f"Normalisation statistics: {statistics}")
+            shutil.copy(statistics, Path(folder, FINAL_STATISTICS))
+        hyperparams.update(normalize=statistics is not None, normalize_kwargs=hyperparams.get("normalize_kwargs", {}))
+        return create_test_env(env_id, **{**options, "hyperparams": hyperparams, "stats_path": folder})

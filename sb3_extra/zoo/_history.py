@@ -1,0 +1,52 @@
+"""A run's monitor files, TensorBoard log and clocks, which go on from a checkpoint as if nothing had followed it."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from stable_baselines3.common.logger import Logger, configure
+from stable_baselines3.common.monitor import Monitor, ResultsWriter
+
+
+def monitor_sizes(run: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in run.glob(f"*.{Monitor.EXT}")}
+
+
+def rewind_monitors(run: Path, n_envs: int, sizes: dict[str, int], extra_keys: tuple[str, ...]) -> float:
+    """Cut the monitor files to ``sizes``, or to whole lines, ready for more. Return the last episode's time."""
+    last_time = 0.0
+    for path in (run / f"{index}.{Monitor.EXT}" for index in range(n_envs)):
+        content = path.read_bytes()[: sizes.get(path.name)] if path.exists() else b""
+        lines = content.split(b"\n")[:-1]
+        if len(lines) < 2:
+            ResultsWriter(str(path), {"t_start": time.time()}, extra_keys).close()
+            continue
+        os.truncate(path, content.rindex(b"\n") + 1)
+        with suppress(ValueError, IndexError):  # There may be only the header.
+            last_time = max(last_time, float(lines[-1].split(b",")[2]))
+    return last_time
+
+
+def tensorboard_logger(folder: Path, verbose: int, resumed_at: int | None) -> Logger:
+    """Return the logger that SB3 would make, writing to ``folder``. TensorBoard drops what followed ``resumed_at``."""
+    if resumed_at is not None:
+        from torch.utils.tensorboard import SummaryWriter  # Only a run that logs there needs it installed.
+
+        SummaryWriter(str(folder), purge_step=resumed_at + 1).close()
+    return configure(str(folder), ["stdout", "tensorboard"] if verbose >= 1 else ["tensorboard"])
+
+
+def wall_seconds() -> float:
+    """Return the age of this process."""
+    return time.time() - psutil.Process().create_time()
+
+
+def cpu_seconds() -> float:
+    """Return the CPU time of this process and of its workers, living or ended."""
+    total, this = 0.0, psutil.Process()
+    for process in [this, *this.children(recursive=True)]:
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total

@@ -1,0 +1,169 @@
+"""The user's own envs, configs and algorithms."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import sb3_extra
+from sb3_extra.zoo import register
+from sb3_extra.zoo._catalog import CLASS_NAMES, PARENTS
+from tests.zoo.helpers import TINY, final_model, run_folder, saved_config, tiny_config
+
+
+class Showing(gym.Env):
+    """Never ends, pays 1 a step, and shows samples of any space."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, space):
+        self.observation_space = space
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 1.0, False, False, {}
+
+
+@pytest.fixture
+def showing(monkeypatch):
+    def add(space):
+        monkeypatch.setitem(gym.registry, "Show-v0", gym.envs.registration.EnvSpec("Show-v0", lambda: Showing(space)))
+        return "--env Show-v0"
+
+    return add
+
+
+VECTOR, IMAGE = spaces.Box(-1, 1, (2,)), spaces.Box(0, 255, (36, 36, 3), np.uint8)
+#: A space, its policy, and what is normalised.
+SPACES = {
+    "box": (VECTOR, "MlpPolicy", True),
+    "discrete": (spaces.Discrete(3, start=1), "MlpPolicy", False),
+    "multi": (spaces.MultiDiscrete([2, 3]), "MlpPolicy", False),
+    "binary": (spaces.MultiBinary(3), "MlpPolicy", False),
+    "image": (IMAGE, "CnnPolicy", False),
+    "tiny image": (spaces.Box(0, 255, (7, 7, 3), np.uint8), "MlpPolicy", True),
+    "tuple": (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]), "MlpPolicy", False),
+    "dict": (spaces.Dict(a=VECTOR, b=spaces.Discrete(2), c=IMAGE), "MultiInputPolicy", ["a"]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*one generation", "ignore:.*truncated mini-batch")
+@pytest.mark.parametrize(
+    ("algo", "name"),
+    [*(("ppo_penalty", name) for name in SPACES), *((algo, "dict") for algo in ("acer", "deep_ga", "acktr"))],
+)
+def test_the_default_entry_fits_the_observations(command, showing, algo, name):
+    space, policy, normalized = SPACES[name]
+    small = " ".join(f"{key}:{value}" for key, value in TINY[algo].items())
+    command(f"train --algo {algo} {showing(space)} -n 16 --verbose 0 -params n_envs:1 {small}")
+    assert saved_config(algo, env="Show-v0")["policy"] == policy
+    statistics = pickle.loads((run_folder(algo, env="Show-v0") / "Show-v0/vecnormalize.pkl").read_bytes())
+    assert (statistics.norm_obs_keys or statistics.norm_obs) == normalized
+    assert statistics.norm_reward == (algo != "deep_ga")
+    command(f"enjoy --algo {algo} --env Show-v0 --no-render -n 2")
+
+
+def test_what_the_user_chose_is_not_fitted(command, showing):
+    command(f"train --algo ppo_penalty {showing(IMAGE)} -n 1 -params n_envs:1 n_steps:2 policy:MlpPolicy")
+    assert saved_config("ppo_penalty", env="Show-v0")["policy"] == "MlpPolicy"
+
+
+def test_an_env_a_config_and_schedules_in_the_current_folder(command, refusal, monkeypatch):
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if each])
+    env = "Fall-9.8-v0"
+    Path("my_fall.py").write_text(
+        f"import gymnasium\ngymnasium.register('{env}', gymnasium.spec('CartPole-v1').entry_point)\n"
+        "def halved(left): return left / 2"
+    )
+    Path("mine.py").write_text(
+        "import gymnasium\nRATE = 0.004\n"
+        "class Doubled(gymnasium.RewardWrapper):\n    def reward(self, reward): return 2 * reward\n"
+        "hyperparams = {'default': dict(policy='MlpPolicy', n_timesteps=8, n_steps=8, batch_size=8, "
+        "env_wrapper=Doubled, env_kwargs={'max_episode_steps': 3}, learning_rate=lambda left: RATE * left)}",
+        encoding="utf-8-sig",
+    )
+    train = f"train --algo ppo_penalty --env {env} -conf mine.py -params target_kl:my_fall.halved"
+    assert "leave out .py" in refusal(f"{train} --gym-packages my_fall.py")
+    try:
+        command(f"{train} --gym-packages my_fall")
+        model = final_model("ppo_penalty", env=env)
+        assert (model.learning_rate(0.5), model.target_kl(0.5)) == (0.002, 0.25)
+        del gym.registry[env], sys.modules["my_fall"]
+        Path("mine.py").unlink()
+        assert "Episode Reward: 6.00" in command(f"enjoy --algo ppo_penalty --env {env} --no-render -n 3")
+    finally:
+        gym.registry.pop(env, None)
+        sys.modules.pop("my_fall", None)
+
+
+class Mine(sb3_extra.PPOPenalty):
+    def __init__(self, *args, bonus=0.0, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.bonus = bonus
+
+
+def test_a_subclass_gets_its_parents_settings_and_its_own(command, refusal):
+    from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
+    from rl_zoo3.utils import ALGOS
+
+    register(mine=Mine)
+    try:
+        printed = command("train --algo mine -n 1 -params n_steps:8 bonus:1e-3")
+        model = Mine.load(run_folder("mine") / "CartPole-v1.zip")
+        assert "hyperparams/ppo_penalty.yml" in printed and (model.bonus, model.n_steps) == (0.001, 8)
+        assert HYPERPARAMS_SAMPLER["mine"] is HYPERPARAMS_SAMPLER["ppo_penalty"]
+        assert "did you mean bonus" in refusal("train --algo mine -params bonsu:1")
+        command("enjoy --algo mine --no-render -n 1")
+    finally:
+        del ALGOS["mine"], PARENTS["mine"]
+    for wrong in ({"ppo": Mine}, {next(iter(CLASS_NAMES)): Mine}, {"a/b": Mine}, {"other": dict}):
+        with pytest.raises(ValueError, match=next(iter(wrong))):
+            register(**wrong)
+
+
+def test_i_warns_of_what_it_cannot_apply_and_records_what_it_used(command, capsys):
+    from sb3_extra.zoo.cli import main
+
+    flags = tiny_config("ppo_penalty", normalize={"clip_obs": 5}, policy_kwargs={"net_arch": [4]})
+    command(f"train {flags} -n 32")
+    again = f"train {flags.replace(chr(39), '')} -n 32 -i {run_folder('ppo_penalty')}/CartPole-v1.zip".split()
+    main(again)
+    assert "cannot apply" not in capsys.readouterr().err
+    main([*again, "-params", "policy_kwargs:dict(net_arch=[9])", "normalize:dict(clip_obs=2)", "gamma:0.5"])
+    warnings = [line.split(": ")[2] for line in capsys.readouterr().err.splitlines() if "cannot apply" in line]
+    assert warnings == ["policy_kwargs", "normalize"]
+    saved = saved_config("ppo_penalty", 3)
+    assert (saved["policy_kwargs"], saved["normalize"], saved["gamma"]) == ({"net_arch": [4]}, {"clip_obs": 5}, 0.5)
+
+
+def test_the_gas_limit_holds_and_an_elite_is_evaluated_once(command, showing, monkeypatch):
+    from sb3_extra.zoo import _evaluation
+
+    players, play = [], _evaluation.play_episodes
+
+    def noting(model, *args):
+        players.append(model.policy.parameters_to_vector().tobytes())
+        return play(model, *args)
+
+    monkeypatch.setattr(_evaluation, "play_episodes", noting)
+    command(f"train {tiny_config('deep_ga', max_episode_steps=8)} {showing(VECTOR)} --eval-freq 8 --eval-episodes 2")
+    evaluations = np.load(run_folder("deep_ga", env="Show-v0") / "evaluations.npz")
+    assert evaluations["results"].tolist() == [[8, 8]] * 32
+    assert 1 <= len(players) == len(set(players)) <= final_model("deep_ga", env="Show-v0").generation + 1
+    assert "Mean episode length: 8.00" in command("enjoy --algo deep_ga --env Show-v0 --no-render -n 30")
+
+
+@pytest.mark.parametrize(
+    ("limit", "env_kwargs", "expected"),
+    [(7, {}, 7), ("lin_50.0", {}, 50), (lambda left: 90 - 80 * left, {}, 90), (7, {"max_episode_steps": 9}, None)],
+)
+def test_a_scheduled_limit_counts_at_its_longer_end(limit, env_kwargs, expected):
+    from sb3_extra.zoo._settings import episode_limit
+
+    assert episode_limit({"max_episode_steps": limit}, env_kwargs) == expected

@@ -1,0 +1,196 @@
+"""Runs that are stopped, killed or out of disk, and ``resume``."""
+
+import errno
+import os
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.monitor import load_results
+
+from tests.zoo.helpers import algorithm, final_model, run_folder, tiny_config
+
+RUN = run_folder("ppo_penalty")
+#: What the next run does at which timestep, once.
+EVENTS = {}
+SEEN = []
+
+
+class Scripted(BaseCallback):
+    def _on_step(self):
+        EVENTS.pop(self.num_timesteps, lambda model: None)(self.model)
+        return True
+
+    def _on_rollout_start(self):
+        SEEN.append((self.num_timesteps, self.model.policy.optimizer.param_groups[0]["lr"]))
+
+
+@pytest.fixture(autouse=True)
+def script():
+    EVENTS.clear()
+    SEEN.clear()
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+def train(algo="ppo_penalty", **changes):
+    return f"train {tiny_config(algo, normalize=True, callback=f'{__name__}.Scripted', **changes)}"
+
+
+def send(number):
+    return lambda model: os.kill(os.getpid(), number)
+
+
+def crash(model):
+    raise FileNotFoundError("the simulator went away")
+
+
+@pytest.mark.parametrize(("algo", "kind", "seed"), [("acer", 2, 1), ("ppo_penalty", 0, 3), ("deep_ga", 1, 4)])
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_killed_run_resumes_with_matching_statistics(algo, kind, seed):
+    from benchmarks import kill_runs
+
+    kill_runs.kill_and_resume(algo, kill_runs.KINDS[kind], seed, kill_runs.duration(algo))
+
+
+def test_sigterm_saves_and_the_run_goes_on_as_one(command):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    EVENTS[128] = send(signal.SIGTERM)
+    with pytest.raises(SystemExit, match="143"):
+        command(f"{train(learning_rate='lin_0.008')} --eval-freq 64 -tb board -f 'logs' -params gamma:0.5")
+    assert final_model("ppo_penalty").num_timesteps == 128
+    first_episodes = load_results(str(RUN))["l"].tolist()
+    Path("ppo_penalty.yml").unlink()
+    command(f"train {tiny_config('ppo_penalty')} -n 32 -tb board")  # A later run, with a log of its own.
+
+    assert "Resuming at timestep 128" in command(f"resume {RUN}")
+    model = final_model("ppo_penalty")
+    assert (model.num_timesteps, model.gamma) == (256, 0.5)
+    assert SEEN[-3:] == [(steps, pytest.approx(0.008 * (1 - steps / 256))) for steps in (160, 192, 224)]
+    assert np.load(RUN / "evaluations.npz")["timesteps"].tolist() == [64, 128, 192, 256]
+    episodes = load_results(str(RUN))["l"].tolist()
+    assert episodes[: len(first_episodes)] == first_episodes and len(episodes) > len(first_episodes) > 0
+    board = EventAccumulator("board/CartPole-v1/PPOPenalty_1").Reload()
+    assert [event.step for event in board.Scalars("eval/mean_reward")] == [64, 128, 192, 256]
+
+    saved = (RUN / "CartPole-v1.zip").read_bytes()
+    assert "is finished" in command(f"resume {RUN}")
+    assert (RUN / "CartPole-v1.zip").read_bytes() == saved
+
+
+def test_what_followed_the_checkpoint_is_dropped_and_the_best_score_stays(command, monkeypatch, capsys):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    from sb3_extra.zoo import _evaluation
+
+    scores = iter([9.0, 1.0, 2.0, 3.0, 4.0])
+    monkeypatch.setattr(_evaluation, "play_episodes", lambda *_: _evaluation.Episodes([next(scores)], [1], []))
+    EVENTS[230] = crash
+    with pytest.raises(FileNotFoundError, match="went away"):
+        command(f"{train(env_kwargs={'max_episode_steps': 4})} --eval-freq 64 --save-freq 128 -tb board")
+    assert final_model("ppo_penalty").num_timesteps == 230
+    (RUN / "CartPole-v1.zip").write_bytes(b"cut")
+    command(f"resume {RUN}")
+    assert np.load(RUN / "evaluations.npz")["results"].ravel().tolist() == [9, 1, 3, 4]
+    assert algorithm("ppo_penalty").load(RUN / "best_model.zip").num_timesteps == 64
+    assert load_results(str(RUN))["l"].sum() == 256
+    board = EventAccumulator("board/CartPole-v1/PPOPenalty_1").Reload()
+    assert [event.value for event in board.Scalars("eval/mean_reward")] == [9, 1, 3, 4]
+
+
+def test_a_run_that_hangs_is_saved_after_the_grace_period(command, monkeypatch):
+    monkeypatch.setattr("sb3_extra.zoo._stopping.GRACE_SECONDS", 0.05)
+    EVENTS[40] = lambda model: (send(signal.SIGINT)(model), time.sleep(60), pytest.fail("slept on"))
+    assert f"sb3-extra resume {RUN}" in command(train())
+    assert final_model("ppo_penalty").num_timesteps == 40
+
+
+def test_unsound_weights_are_not_saved_and_enjoy_passes_over_the_run(command):
+    command(f"{train()} -n 32")
+    EVENTS[40] = lambda model: (next(model.policy.parameters()).data.fill_(np.nan), crash(model))
+    with pytest.raises(FileNotFoundError):
+        command(train())
+    assert list(run_folder("ppo_penalty", 2).glob("*.zip")) == []
+    assert "id=1" in command("enjoy --algo ppo_penalty --no-render -n 1")
+    assert "from the start" in command(f"resume {run_folder('ppo_penalty', 2)}")
+    assert final_model("ppo_penalty", 2).num_timesteps == 256
+
+
+def test_a_model_is_never_used_with_other_statistics(command, refusal):
+    command(f"{train()} --save-freq 128")
+    statistics = RUN / "CartPole-v1"
+    (statistics / "rl_model_256_steps.pkl").unlink()
+    shutil.copy(statistics / "rl_model_128_steps.pkl", statistics / "vecnormalize.pkl")
+    play = "enjoy --algo ppo_penalty --no-render -n 1"
+    for line in (play, f"{play} --load-checkpoint 256", f"{train()} -i {RUN}/CartPole-v1.zip"):
+        assert "of another moment" in refusal(line)
+    assert "rl_model_128_steps.zip" in command(f"{play} --load-last-checkpoint")
+    (RUN / "rl_model_128_steps.zip").unlink()
+    assert "no whole checkpoint" in refusal(f"resume {RUN}")
+
+
+def test_a_full_disk_costs_only_the_replay_buffer(command, refusal, monkeypatch):
+    def full(model, file):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    EVENTS[100] = lambda model: monkeypatch.setattr(algorithm("acer"), "save_replay_buffer", full)
+    EVENTS[200] = send(signal.SIGINT)
+    run = run_folder("acer")
+    assert "is saved, but its replay buffer is not" in refusal(f"{train('acer')} --save-freq 64 --save-replay-buffer")
+    assert "Loading replay buffer" in command(f"{train('acer')} -n 32 -i {run}/rl_model_64_steps.zip")
+    assert "Loading replay buffer" not in command(f"{train('acer')} -n 32 -i {run}/rl_model_128_steps.zip")
+    assert "replay buffer is not" in refusal(f"resume {run}")
+    assert final_model("acer").num_timesteps == 200 + 64
+
+
+def test_a_run_in_training_and_a_folder_without_one_are_refused(command, refusal):
+    EVENTS[2] = lambda model: SEEN.append(refusal(f"resume {RUN}"))
+    command(f"{train()} -n 32")
+    assert "still training" in SEEN[-1]
+    assert "holds no run" in refusal("resume logs")
+
+
+def test_folders_are_claimed_once_under_any_name(command):
+    from sb3_extra.zoo._folders import claim
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(lambda _: claim(Path("a [b]"), "E.1-v0"), range(64)))) == 64
+    for _ in range(2):
+        command(f"{train()} -n 32 --save-freq 32 -f 'logs [v2]'")
+    assert "CartPole-v1_2" in command("enjoy --algo ppo_penalty -f 'logs [v2]' --no-render -n 1 --load-last-checkpoint")
+
+
+@pytest.mark.parametrize("algo", ["ars", "ppo_lstm", "dqn"])
+def test_zoos_own_algorithms_resume_with_their_weights(command, monkeypatch, algo):
+    from rl_zoo3.utils import ALGOS
+
+    recurrent = "policy:MlpLstmPolicy n_envs:1 n_steps:32 batch_size:32 n_epochs:1"
+    small = {"ars": "n_envs:1 n_delta:2 n_top:2", "ppo_lstm": recurrent, "dqn": ""}
+    stock_step, steps = gym.wrappers.OrderEnforcing.step, iter(range(10**6))
+
+    def step(env, action):
+        if next(steps) == 150:
+            send(signal.SIGINT)(None)
+        return stock_step(env, action)
+
+    monkeypatch.setattr(gym.wrappers.OrderEnforcing, "step", step)
+    command(f"train --algo {algo} --seed 0 -n 200 --save-replay-buffer -params normalize:True {small[algo]}")
+    path, learn, starts = run_folder(algo) / "CartPole-v1.zip", ALGOS[algo].learn, []
+    stopped = ALGOS[algo].load(path).policy.parameters_to_vector()
+
+    def noting(model, *args, **kwargs):
+        starts.append(model.weights.numpy().copy() if algo == "ars" else model.policy.parameters_to_vector())
+        return learn(model, *args, **kwargs)
+
+    monkeypatch.setattr(ALGOS[algo], "learn", noting)
+    assert ("Loading replay buffer" in command(f"resume {path.parent}")) == (algo == "dqn")
+    assert np.array_equal(starts[0], stopped) and stopped.any()
+    assert ALGOS[algo].load(path).num_timesteps >= 200
