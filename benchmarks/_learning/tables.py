@@ -1,20 +1,12 @@
 """Markdown tables of cells."""
 
-import re
 from statistics import fmean, stdev
+
+from sb3_extra.zoo._study.markdown import table, text
 
 from .cells import Cell, by_env
 from .objectives import OBJECTIVES, TASKS
 from .targets import OURS
-
-
-def text(words: str) -> str:
-    """Keep a name or a value as text inside a table, whatever it holds."""
-    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(words.split()))
-
-
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def _spread(scores: list[float], digits: int = 1) -> str:
@@ -52,7 +44,7 @@ def overview(cells: list[Cell]) -> str:
     scores = {(cell.name, cell.env): _score(cell) + " (one seed)" * (len(cell.records) == 1) for cell in cells}
     names = dict.fromkeys(cell.name for cell in sorted(cells, key=lambda cell: cell.algo not in OURS))
     rows = [[text(name), *(scores.get((name, env), "") for env in envs)] for name in names]
-    return _table(["Algorithm", *map(text, envs)], rows)
+    return table(["Algorithm", *map(text, envs)], rows)
 
 
 def shipped(cells: list[Cell]) -> str:
@@ -61,13 +53,13 @@ def shipped(cells: list[Cell]) -> str:
         [text(cell.name), *_measurements(cell), f"{cell.target.score:g}" if cell.target else "", cell.verdict()]
         for cell in cells
     ]
-    return _table(["Algorithm", *_MEASUREMENTS, "Target", "Result"], rows)
+    return table(["Algorithm", *_MEASUREMENTS, "Target", "Result"], rows)
 
 
 def variants(cells: list[Cell]) -> str:
     """The variants of one algorithm on one env."""
     rows = [[text(cell.name), text(cell.overrides), *_measurements(cell)] for cell in cells]
-    return _table(["Variant", "Changed", *_MEASUREMENTS], rows)
+    return table(["Variant", "Changed", *_MEASUREMENTS], rows)
 
 
 def comparison(cells: list[Cell], normalized: dict[str, list[float]]) -> str:
@@ -82,4 +74,4 @@ def comparison(cells: list[Cell], normalized: dict[str, list[float]]) -> str:
         ]
         for objective in OBJECTIVES
     ]
-    return _table(["Objective", *TASKS, "Normalised", "In the paper"], rows)
+    return table(["Objective", *TASKS, "Normalised", "In the paper"], rows)

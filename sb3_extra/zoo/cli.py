@@ -28,6 +28,7 @@ class _Command(NamedTuple):
 _COMMANDS = {
     "train": _Command("train an agent, train a saved one further (-i) or tune hyperparameters (-optimize)"),
     "resume": _Command("take a stopped run to the end of its budget", module="_resume"),
+    "compare": _Command("train several algorithms on several envs and seeds, and report", "plots", "_study.command"),
     "enjoy": _Command("play a trained agent and print its score"),
     "record_video": _Command("record a video of an agent", "video"),
     "record_training": _Command("record one video of all the checkpoints of a run", "video", "_video"),

@@ -1,19 +1,14 @@
 """benchmarks/learning.py."""
 
 import json
-import pickle
 from pathlib import Path
-from unittest.mock import Mock
 
-import gymnasium as gym
-import numpy as np
 import pytest
 
 from benchmarks import learning
-from benchmarks._learning import measure, objectives, records, runner
+from benchmarks._learning import objectives, records, runner
 from benchmarks._learning.records import Run
 from benchmarks._learning.report import BEGIN, END
-from tests.zoo.helpers import final_model, run_folder, tiny_config
 
 RESULTS = Path("results")
 
@@ -50,38 +45,9 @@ def test_a_run_leaves_a_record_and_a_failure_does_not_stop_the_others(capsys, mo
     assert f"seed 3: {record['mean']:.1f}" in printed.out
     assert "/" not in path.read_text()
 
-    monkeypatch.setattr(runner, "Training", lambda run: pytest.fail("repeated a finished run"))
+    monkeypatch.setattr(runner, "register", lambda: pytest.fail("repeated a finished run"))
     bench(f"run --algos ppo_penalty --envs CartPole-v1 {variant}")
     assert "already recorded" in capsys.readouterr().out
-
-
-def test_the_score_is_the_final_models_with_its_statistics(command):
-    command(f"train {tiny_config('ppo_penalty', normalize=True)} --env Pendulum-v1")
-    folder, model = run_folder("ppo_penalty", env="Pendulum-v1"), final_model("ppo_penalty", env="Pendulum-v1")
-    statistics = pickle.loads((folder / "Pendulum-v1/vecnormalize.pkl").read_bytes())
-    env, returns = gym.make("Pendulum-v1"), [0.0, 0.0]
-    for index in range(2):
-        observation, _ = env.reset(seed=measure.FIRST_EVALUATION_SEED + index)
-        for _ in range(200):
-            action, _ = model.predict(statistics.normalize_obs(observation), deterministic=True)
-            observation, reward, *_ = env.step(action)
-            returns[index] += reward
-    result = measure.measure("ppo_penalty", "Pendulum-v1", 0, folder, 2)
-    assert (result["mean"], result["std"]) == pytest.approx((np.mean(returns), np.std(returns)), abs=0.02)
-
-
-def test_an_interrupted_run_leaves_no_record(command, monkeypatch, shipped):
-    monkeypatch.setattr(runner, "subprocess", Mock(Popen=Mock(return_value=Mock(returncode=0))))
-    training = runner.Training(Run("ppo_penalty", "CartPole-v1", 0))
-    command(f"train {tiny_config('ppo_penalty')} -f '{training.folder}'")
-    with pytest.raises(records.BenchmarkError, match="interrupted at step 256"):
-        training.record(eval_episodes=1)
-    training.close()
-
-
-def test_the_curve_averages_episodes_over_equal_spans_of_steps():
-    curve = measure.training_curve(np.full(100, 10), np.arange(100.0), steps=2000)
-    assert curve == [[40 * (point + 1), 2 * point + 0.5] for point in range(50)]
 
 
 def test_only_a_real_change_of_the_config_outdates_a_record(shipped):

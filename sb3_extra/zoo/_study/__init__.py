@@ -1,0 +1,1 @@
+"""``sb3-extra compare``: train a matrix of runs, score them, and report."""

@@ -1,0 +1,154 @@
+"""``compare``: its statistics, its files, and which runs it makes. tests/zoo/test_guide.py runs it as a user does."""
+
+import csv
+import io
+import pickle
+import shlex
+import signal
+import sys
+from itertools import product
+from pathlib import Path
+from unittest.mock import Mock, patch
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sb3_extra.zoo._study.statistics import Estimate, decimals, estimate, interquartile_mean
+from tests.zoo.helpers import algorithm, tiny_config
+from tests.zoo.test_stopping import EVENTS, Scripted, crash
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Runs each job in this process, which saves its imports, and lists them."""
+    from sb3_extra.zoo._study import runner, worker
+
+    jobs = []
+
+    def start(command, env, stdin, stdout, stderr):
+        jobs.append(str(pickle.loads(order := stdin.read())[0]))
+        try:
+            with patch.object(sys, "stdin", Mock(buffer=io.BytesIO(order))), patch.object(sys, "orig_argv"):
+                worker.main()
+        except Exception as error:
+            stdout.write(f"{error}\n".encode())
+            return Mock(returncode=1)
+        return Mock(returncode=0)
+
+    monkeypatch.setattr(runner, "subprocess", Mock(Popen=start))
+    return jobs
+
+
+def study(flags="", **changes):
+    config = shlex.split(tiny_config("ppo_penalty", normalize=True, n_timesteps=64, **changes))[3]
+    return f"compare --algos ppo_penalty --score-episodes 4 -conf '{config}' -f 'a [b]' {flags}"
+
+
+def scores():
+    return list(csv.DictReader(Path("a [b]/scores.csv").read_text().splitlines()))
+
+
+def test_failures_stop_nothing_and_only_what_is_missing_runs_again(command, refusal, started):
+    line = study("--envs CartPole-v1 --seeds 0 1", callback=f"{Scripted.__module__}.Scripted")
+    EVENTS[32] = crash
+    assert "3 of 4 runs failed" in refusal(line.replace("CartPole-v1", "CartPole-v1 Cart|Pole-v1"))
+    report = Path("a [b]/report.md").read_text()
+    assert "| ppo_penalty CartPole-v1 seed 0 | the simulator went away |" in report
+    assert r"Cart\|Pole-v1 not found" in report and [row["seed"] for row in scores()] == ["1"]
+
+    printed = command(line)
+    assert started == [f"ppo_penalty CartPole-v1 seed {seed}" for seed in (0, 1, 0)]
+    assert "Resuming at timestep 32" in printed and "finished earlier" in printed
+    assert [row["folder"] for row in scores()] == [f"ppo_penalty/CartPole-v1_{number}" for number in (1, 2)]
+    mean = np.mean([float(row["score"]) for row in scores()])
+    shown = Path("a [b]/report.md").read_text().partition("| ppo_penalty | 2 | ")[2].split()[0]
+    assert float(shown) == pytest.approx(mean, rel=0.01) and Path("a [b]/curves.png").exists()
+
+    command(study("--envs CartPole-v1 --seeds 0", gamma=0.5))
+    assert [row["folder"] for row in scores()] == ["ppo_penalty/CartPole-v1_3"]
+
+
+def test_the_score_is_the_final_models_with_its_statistics(command, started):
+    command(study("--envs Pendulum-v1 --seeds 1"))
+    folder = Path("a [b]/ppo_penalty/Pendulum-v1_1")
+    model = algorithm("ppo_penalty").load(folder / "Pendulum-v1.zip")
+    statistics = pickle.loads((folder / "Pendulum-v1/vecnormalize.pkl").read_bytes())
+    env, returns = gym.make("Pendulum-v1"), np.zeros(4)
+    for index in range(4):
+        observation, _ = env.reset(seed=1_000_000_050 + index)
+        for _ in range(200):
+            action, _ = model.predict(statistics.normalize_obs(observation), deterministic=True)
+            observation, reward, *_ = env.step(action)
+            returns[index] += reward
+    (row,) = scores()
+    assert (float(row["score"]), float(row["std"])) == pytest.approx((returns.mean(), returns.std()), abs=0.02)
+
+
+def test_zoos_algorithms_and_the_ga_are_scored_on_whole_episodes(command, started):
+    Path("configs").mkdir()
+    common = "n_timesteps: 64, n_envs: 1"
+    for algo, entry in {
+        "ppo": "policy: MlpPolicy, n_steps: 64",
+        "ppo_lstm": "policy: MlpLstmPolicy, n_steps: 64, batch_size: 64, n_epochs: 1",
+        "ars": "policy: LinearPolicy, n_delta: 1",
+        "deep_ga": "policy: MlpPolicy, population_size: 4, max_episode_steps: 2",
+    }.items():
+        Path("configs", f"{algo}.yml").write_text(f"default: {{{common}, {entry}}}")
+    algos = "ppo ppo_lstm ars deep_ga"
+    command(f"compare --algos {algos} --envs MountainCar-v0 --seeds 0 --score-episodes 1 -conf configs -f 'a [b]'")
+    assert [(row["algo"], float(row["score"])) for row in scores()] == [(algo, -200) for algo in algos.split()]
+
+
+def test_a_stopped_study_stops_its_runs(refusal, monkeypatch):
+    from sb3_extra.zoo._study import runner
+
+    process = Mock(poll=lambda: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(runner, "subprocess", Mock(Popen=Mock(return_value=process)))
+    assert "stopped after 0 of 3 runs" in refusal(study("--envs CartPole-v1 --jobs 2"))
+    assert process.terminate.call_count == process.wait.call_count == 2
+
+
+@pytest.mark.parametrize("flags", ["--seed 4", "--algo acer", "-optimize"])
+def test_flags_for_one_run_are_refused(refusal, flags):
+    assert "compare takes" in refusal(study(f"--envs CartPole-v1 {flags}"))
+
+
+def test_names_stay_text():
+    from sb3_extra.zoo._study.jobs import Job, Result
+    from sb3_extra.zoo._study.report import write_study
+    from sb3_extra.zoo._study.runner import Outcome
+
+    folder = Path("a [b]")
+    result = Result(folder / "run", 10, 1, 1, [-2.0], [[5, -2.0], [10, -1.0]])
+    write_study([Outcome(Job("_a_", r"=1+$\x$|", 0, folder), result)], folder, "compare\n# title")
+    assert [(row["env"], row["score"]) for row in scores()] == [(r"'=1+$\x$|", "-2.0")]
+    report = (folder / "report.md").read_text()
+    assert r"## =1+\$\\x\$\|" in report and r"| \_a\_ | 1 | -2.00 | -2.00 |" in report and "\n# title" not in report
+
+
+def test_the_curve_averages_episodes_over_equal_spans_of_steps():
+    from sb3_extra.zoo._study.scoring import training_curve
+
+    curve = training_curve(np.full(100, 10), np.arange(100.0), steps=2000)
+    assert curve == [[40 * (point + 1), 2 * point + 0.5] for point in range(50)]
+
+
+@pytest.mark.parametrize(("statistic", "value"), [(np.mean, 23.0), (interquartile_mean, 14 / 3)])
+def test_the_interval_is_that_of_all_possible_resamples(statistic, value):
+    sample = [1, 2, 4, 8, 100]
+    middle = (lambda row: np.mean(sorted(row)[1:-1])) if statistic is interquartile_mean else np.mean
+    exact = [middle(row) for row in product(sample, repeat=5)]
+    result = estimate(sample, statistic)
+    assert result.value == pytest.approx(value)
+    for end, percent in zip(result.interval, (2.5, 97.5), strict=True):
+        assert np.percentile(exact, percent - 0.7) <= end <= np.percentile(exact, percent + 0.7)
+
+
+@given(st.lists(st.integers(-(10**6), 10**6), min_size=2, max_size=5, unique=True), st.integers(-9, 3))
+def test_different_scores_never_look_the_same(numbers, exponent):
+    values = [number * 10.0**exponent for number in numbers]
+    digits = decimals(Estimate(value, None) for value in values)
+    assert len({float(f"{value:.{digits}f}") for value in values}) == len(values)
