@@ -5,13 +5,13 @@ import math
 import os
 import re
 from dataclasses import dataclass, field
-from importlib.metadata import distribution
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from sb3_extra.zoo._catalog import CLASS_NAMES, shipped_config
+from sb3_extra.zoo._catalog import CLASS_NAMES, borrowed_configs, shipped_config, zoo_config
 
 Record = dict[str, Any]
 
@@ -46,26 +46,36 @@ class Run:
         name = "_".join(filter(None, [self.env.replace("/", "-"), self.label, f"seed{self.seed}"]))
         return results / self.algo / f"{name}.json"
 
+    def _entry_names(self) -> list[str]:
+        return [self.env, "atari" if re.search("^ALE/|NoFrameskip-", self.env) else "default"]
+
+    def config_file(self) -> Path:
+        """Return the file that has the run's entry."""
+        files = config_files(self.algo)
+        return next((file for name in self._entry_names() for file in files if name in _entries(file)), files[0])
+
     def config(self, file: Path | None = None) -> dict[str, Any]:
         """Return the entry that RL Zoo picks from ``file`` (by default the shipped one), with the overrides applied."""
-        file = file or config_file(self.algo)
-        entries = yaml.safe_load(file.read_bytes())
-        fallback = "atari" if re.search("^ALE/|NoFrameskip-", self.env) else "default"
-        entry = entries.get(self.env, entries.get(fallback))
+        entries = _entries(file := file or self.config_file())
+        entry = next((entries[name] for name in self._entry_names() if name in entries), None)
         if entry is None:
             raise BenchmarkError(f"{file.name} has no entry for {self.env}")
         return _plain({**entry, **self.overrides})
 
 
-def config_file(algo: str) -> Path:
-    """Return the hyperparameter file that we ship for ``algo``, or that RL Zoo ships for one of its own."""
-    if algo in CLASS_NAMES:
-        file = shipped_config(algo)
-    else:
-        file = Path(str(distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{algo}.yml")))
-    if not file.is_file():
+def config_files(algo: str) -> list[Path]:
+    """Return the hyperparameter files of one of our algorithms, or of one of RL Zoo's own."""
+    files = [shipped_config(algo), *borrowed_configs(algo)] if algo in CLASS_NAMES else [zoo_config(algo)]
+    if not files[0].is_file():
         raise BenchmarkError(f"there are no hyperparameters for an algorithm named {algo!r}")
-    return file
+    return files
+
+
+def _entries(file: Path) -> dict[str, Any]:
+    return _parsed(file.read_bytes())
+
+
+_parsed = cache(yaml.safe_load)
 
 
 def _plain(value: Any) -> Any:

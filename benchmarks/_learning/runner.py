@@ -91,7 +91,7 @@ def run_all(runs: Iterable[Run], results: Path, jobs: int, eval_episodes: int) -
         for number, run in enumerate(waiting):
             (folder := Path(scratch, str(number))).mkdir()
             # A copy, so that the record stays true if the shipped file is edited meanwhile.
-            config = Path(shutil.copy(records.config_file(run.algo), folder))
+            config = Path(shutil.copy(run.config_file(), folder))
             plan[Job(run.algo, run.env, run.seed, folder, _flags(run, config), eval_episodes)] = run, config
         with closing(run_jobs(plan, jobs, tell=lambda line: None)) as outcomes:
             for job, result, error, _ in outcomes:

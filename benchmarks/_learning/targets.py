@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-OURS = ["ppo_penalty", "acer", "trpo_extra", "npg", "trpo_vine", "acktr", "deep_ga"]
+OURS = ["ppo_penalty", "acer", "trpo_extra", "npg", "trpo_vine", "acktr", "deep_ga", "ppo_extra"]
 PEERS = ["ppo", "trpo", "ars"]
 SMALL_TASKS = {"CartPole-v1": 495, "Acrobot-v1": -90, "Pendulum-v1": -200, "LunarLander-v3": 200}
 MUJOCO_TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"]

@@ -108,6 +108,11 @@ def read_entry(path: str, names: list[str], settings: Collection[str] = ()) -> E
     return Entry(path, {str(key): value for key, value in entries[name].items()}, origins, name)
 
 
+def entry_names(path: str) -> Collection[str]:
+    _, entries, _ = _load(path)
+    return entries if isinstance(entries, dict) else ()
+
+
 def _load(path: str) -> tuple[Any, Any, set[yaml.Node]]:
     """Return the file's root node, its value, and the nodes that an alias refers to."""
     try:

@@ -6,11 +6,10 @@ from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 
-import rl_zoo3
 from rl_zoo3.exp_manager import ExperimentManager
 
-from sb3_extra.zoo._catalog import built_in_name, is_ours, shipped_config
-from sb3_extra.zoo._config_file import Entry, read_entry
+from sb3_extra.zoo._catalog import borrowed_configs, built_in_name, is_ours, shipped_config, zoo_config
+from sb3_extra.zoo._config_file import Entry, entry_names, read_entry
 from sb3_extra.zoo._errors import UsageError, describe
 
 
@@ -20,10 +19,8 @@ def config_of(algo: str, conf_file: str | None = None) -> str:
 
     :param conf_file: The value of ``--conf-file``: a config, or a folder with files named ``ALGO.yml``.
     """
-    zoo = Path(rl_zoo3.__file__).parent
-    zoo_folder = zoo / "hyperparams" if (zoo / "hyperparams").is_dir() else zoo.parent / "hyperparams"
-    folders = [zoo_folder]
-    if conf_file and Path(conf_file) != zoo_folder / f"{algo}.yml":  # That is Zoo's default, whether it exists or not.
+    folders = [zoo_config(algo).parent]
+    if conf_file and Path(conf_file) != zoo_config(algo):  # That is Zoo's default, whether it exists or not.
         if not Path(conf_file).is_dir() or Path(conf_file, "__init__.py").exists():
             return conf_file
         folders.insert(0, Path(conf_file))
@@ -42,8 +39,13 @@ def find_entry(algo: str, env_id: str, conf_file: str | None = None, settings: C
     is_module = re.fullmatch(r"[\w.]+", config) and not path.is_file()
     if path.suffix == ".py" or (is_module and path.suffix.lower() not in (".yml", ".yaml")):
         return _python_entry(config, names)
-    entry = read_entry(config, names, settings)
-    if is_ours(algo) and entry.name == "default" and path == shipped_config(built_in_name(algo)):
+    parent = built_in_name(algo)
+    if not is_ours(algo) or path not in (shipped_config(parent), zoo_config(parent)):
+        return read_entry(config, names, settings)
+    files = [config, *map(str, borrowed_configs(parent))]
+    source = next((file for name in names for file in files if name in entry_names(file)), config)
+    entry = read_entry(source, names, settings)
+    if entry.name == "default" and Path(source) != zoo_config(parent):  # That one is the user's, in a Zoo checkout.
         entry.open_keys = frozenset({"policy", "normalize"})
     return entry
 

@@ -11,15 +11,16 @@ from gymnasium.envs.registration import load_env_creator
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.zoo._config_file import Entry
 from sb3_extra.zoo._defaults import fitted, observation_space
+from sb3_extra.zoo._device import pick_device
 from sb3_extra.zoo._envs import EnvFactory
 from sb3_extra.zoo._errors import UsageError, describe, suggestion
 from sb3_extra.zoo._lookup import find_entry
-from sb3_extra.zoo._run_manager import RunManager
+from sb3_extra.zoo._run_manager import FIXED_BY_THE_MODEL, RunManager
 from sb3_extra.zoo._settings import checked_settings, episode_limit, keywords_of, setting_names, with_schedules
 
 
@@ -80,8 +81,8 @@ class ExtraManager(RunManager):
     def _read_entry(self) -> Entry:
         if self._resumption is not None:
             return Entry(f"the config.yml of {self._resumption.folder}", dict(self._resumption.settings), {})
-        print(f"Loading hyperparameters from: {self.config}")
         entry = find_entry(self.algo, self.env_name.gym_id, self.config, setting_names(self._algorithm))
+        print(f"Loading hyperparameters from: {entry.source}")
         if self.trial_id is not None:  # Zoo ignores trial 0.
             entry.update(self._stored_trial(self.trial_id), f"trial {self.trial_id} of {self.study_name}")
         entry.update(self.custom_hyperparams or {}, "--hyperparams")
@@ -132,8 +133,16 @@ class ExtraManager(RunManager):
             raise TypeError("it must be true, false, or arguments for VecNormalize")
         return hyperparams
 
-    def _preprocess_action_noise(self, hyperparams: dict[str, Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def _preprocess_action_noise(self, hyperparams: dict[str, Any], saved: Any, env: VecEnv) -> dict[str, Any]:
         """Zoo's last word on the constructor's arguments, for a new run, a resumed one and a search alike."""
         if "env_factory" in self._algorithm.argument_rules and hyperparams.get("env_factory") is None:
             hyperparams["env_factory"] = EnvFactory(self, self.n_envs)
-        return super()._preprocess_action_noise(hyperparams, *args, **kwargs)
+        if getattr(self.args, "device", "") is None:
+            self.device = pick_device(lambda: self._on_cpu(hyperparams, env))
+        return super()._preprocess_action_noise(hyperparams, saved, env)
+
+    def _on_cpu(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+        if not self.continue_training:
+            return self._algorithm(env=env, device="cpu", **hyperparams)
+        changes = {key: value for key, value in hyperparams.items() if key not in FIXED_BY_THE_MODEL}
+        return self._algorithm.load(self.trained_agent, device="cpu", **{**changes, "verbose": 0})

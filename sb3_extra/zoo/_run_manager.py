@@ -32,6 +32,8 @@ from sb3_extra.zoo._run import Every, Resumption, Run, is_sound
 from sb3_extra.zoo._stopping import handling_stops
 from sb3_extra.zoo._trained import record_what_applies
 
+FIXED_BY_THE_MODEL = ("policy", "policy_kwargs")
+
 
 class RunManager(EnvManager):
     """Zoo calls ``setup_experiment``, which calls the methods that follow it here, then ``learn`` and the saving."""
@@ -47,6 +49,7 @@ class RunManager(EnvManager):
         return self._resumption is not None and self._resumption.start is not None
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
+        self.device = self.device or "auto"
         self._run = Run({}, (self._resumption and self._resumption.start) or Moment(0))
         try:
             return super().setup_experiment()
@@ -147,7 +150,7 @@ class RunManager(EnvManager):
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
         print(f"Loading {self.trained_agent}")
         path = Path(self.trained_agent)
-        fixed: dict[str, Any] = {key: hyperparams.pop(key) for key in ("policy", "policy_kwargs") if key in hyperparams}
+        fixed: dict[str, Any] = {key: hyperparams.pop(key) for key in FIXED_BY_THE_MODEL if key in hyperparams}
         flags: dict[str, Any] = {"seed": self.seed, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
         model: Any = ALGOS[self.algo].load(path, env=env, device=self.device, **flags, **hyperparams)
         if issubclass(ALGOS[self.algo], ARS):  # Its own load restores the policy, but goes on searching from zero.

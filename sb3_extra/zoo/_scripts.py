@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 from unittest.mock import patch
 
 _FUNCTIONS = {
-    "train": "rl_zoo3.train",
     "enjoy": "rl_zoo3.enjoy",
     **dict.fromkeys(["all_plots", "plot_from_file", "plot_train"], "rl_zoo3.plots"),
 }
@@ -35,6 +34,10 @@ def run_script(name: str, arguments: list[str] | None = None, **script_globals: 
                 sys.modules[module.__name__] = module
 
 
+def train() -> None:
+    train_with(train_parser().parse_args())
+
+
 def train_with(args: argparse.Namespace) -> None:
     """Run ``train`` with flags that are parsed already."""
     _train_parsing_by(lambda parser: args)
@@ -53,8 +56,10 @@ def train_parser() -> argparse.ArgumentParser:
     try:
         _train_parsing_by(leave)
     except _ParserFound as found:
-        del found.args[0].parse_args
-        return found.args[0]
+        parser = found.args[0]
+        del parser.parse_args
+        parser.set_defaults(device=None)  # Unlike "auto", this leaves the choice to the manager.
+        return parser
     raise AssertionError("RL Zoo's train did not parse its flags")
 
 

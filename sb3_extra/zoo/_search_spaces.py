@@ -18,15 +18,24 @@ def _discounting(trial: Trial, *, gae: bool = True) -> None:
         trial.suggest_float("one_minus_gae_lambda", 0.01, 0.2, log=True)
 
 
-def _ppo_penalty(trial: Trial) -> None:
+def _proximal(trial: Trial) -> None:
     _discounting(trial)
     trial.suggest_int("n_steps_pow", 5, 11)
     trial.suggest_int("batch_size_pow", 5, 9)
     trial.suggest_categorical("n_epochs", [4, 10, 20])
     trial.suggest_float("learning_rate", 3e-5, 3e-3, log=True)
-    trial.suggest_float("target_kl", 0.003, 0.05, log=True)
     trial.suggest_float("ent_coef", 1e-8, 0.05, log=True)
     trial.suggest_float("max_grad_norm", 0.3, 2.0)
+
+
+def _ppo(trial: Trial) -> None:
+    _proximal(trial)
+    trial.suggest_float("clip_range", 0.1, 0.4)
+
+
+def _ppo_penalty(trial: Trial) -> None:
+    _proximal(trial)
+    trial.suggest_float("target_kl", 0.003, 0.05, log=True)
 
 
 def _acer(trial: Trial) -> None:
@@ -88,6 +97,7 @@ SPACES: dict[str, Callable[[Trial], None]] = {
     "acktr": _acktr,
     "deep_ga": _deep_ga,
     "npg": _npg,
+    "ppo_extra": _ppo,
     "ppo_penalty": _ppo_penalty,
     "trpo_extra": _trpo,
     "trpo_vine": _vine,

@@ -26,7 +26,7 @@ class _Command(NamedTuple):
 
 
 _COMMANDS = {
-    "train": _Command("train an agent, train a saved one further (-i) or tune hyperparameters (-optimize)"),
+    "train": _Command("train an agent, train a saved one further (-i) or tune settings (-optimize)", module="_scripts"),
     "resume": _Command("take a stopped run to the end of its budget", module="_resume"),
     "compare": _Command("train several algorithms on several envs and seeds, and report", "plots", "_study.command"),
     "enjoy": _Command("play a trained agent and print its score"),

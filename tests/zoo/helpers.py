@@ -17,6 +17,7 @@ TINY = {
     "npg": {"n_steps": 16, "n_critic_updates": 1, "step_size": "lin_0.01"},
     "trpo_extra": {"n_steps": 16, "n_critic_updates": 1, "critic_update": "trust_region", "target_kl": "lin_0.01"},
     "trpo_vine": {"n_steps": 16, "n_critic_updates": 1, "n_branch_states": 2, "branch_length": 4},
+    "ppo_extra": {"n_steps": 16, "batch_size": 16, "n_epochs": 2, "clip_range": "lin_0.2"},
     "ppo_penalty": {"n_steps": 16, "batch_size": 16, "n_epochs": 2, "target_kl": "lin_1e-6"},
 }
 

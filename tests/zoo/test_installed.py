@@ -75,7 +75,8 @@ def test_trains_evaluates_checkpoints_resumes_and_plays(installed, site, algo):
     small = " ".join(f"{key}:{value}" for key, value in tiny_entry(algo, normalize=True).items())
     train = f"train --algo {algo} --env CartPole-v1 --seed 0 --save-replay-buffer -params {small}"
     printed = installed(f"{train} --save-freq 128 --eval-freq 128 --eval-episodes 2")
-    assert str(site / "sb3_extra" / "hyperparams" / f"{algo}.yml") in printed
+    source = "rl_zoo3/hyperparams/ppo.yml" if algo == "ppo_extra" else site / f"sb3_extra/hyperparams/{algo}.yml"
+    assert str(source) in printed
     run = run_folder(algo)
     assert list(np.load(run / "evaluations.npz")["timesteps"][:2]) == [128, 256]
 

@@ -28,7 +28,7 @@ def shipped(monkeypatch):
     """A shipped config that a test may edit."""
     path = Path("shipped.yml")
     path.write_text("default: {policy: MlpPolicy, n_timesteps: 100000}\n")
-    monkeypatch.setattr(records, "config_file", lambda algo: path)
+    monkeypatch.setattr(records, "config_files", lambda algo: [path])
     return path
 
 
@@ -57,6 +57,13 @@ def test_only_a_real_change_of_the_config_outdates_a_record(shipped):
     assert runner._finished(run, RESULTS, 50) and not runner._finished(run, RESULTS, 100)
     shipped.write_text("default: {n_timesteps: 1e5, policy: MlpPolicy, gamma: 0.9}\n")
     assert not runner._finished(run, RESULTS, 50)
+
+
+def test_ppo_extra_is_recorded_with_the_entry_that_the_command_takes():
+    from sb3_extra.zoo._lookup import find_entry
+
+    for env in ("CartPole-v1", "Hopper-v5", "FrozenLake-v1", "PongNoFrameskip-v4"):
+        assert Run("ppo_extra", env, 0).config() == records._plain(find_entry("ppo_extra", env).values)
 
 
 @pytest.mark.parametrize(

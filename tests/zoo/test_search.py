@@ -17,6 +17,11 @@ def storage(monkeypatch):
     return optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("study.log"))
 
 
+def values_of(model, names):
+    """PPO keeps its clip range as a schedule."""
+    return {name: value(0.5) if callable(value := getattr(model, name)) else value for name in names}
+
+
 class Corners(optuna.samplers.RandomSampler):
     """Draws the ends of numeric ranges, where invalid combinations would lie."""
 
@@ -39,7 +44,7 @@ def test_every_draw_builds_a_model_and_converts_back(algo, env_id, n_envs):
         trial = study.ask()
         arguments = HYPERPARAMS_SAMPLER[algo](trial, n_actions, n_envs, {})
         model = algorithm(algo)("MlpPolicy", env, **arguments)
-        assert {name: getattr(model, name) for name in arguments} == arguments
+        assert values_of(model, arguments) == arguments
         assert HYPERPARAMS_CONVERTER[algo](trial.params) == arguments
 
 
@@ -55,7 +60,7 @@ def test_a_search_scores_trials_and_a_stored_trial_trains(command, refusal, stor
 
     command(f"train {flags} --trial-id 0")
     model, expected = final_model(algo), HYPERPARAMS_CONVERTER[algo](trial.params)
-    assert {name: getattr(model, name) for name in expected} == expected
+    assert values_of(model, expected) == expected
     assert "trial 7" in refusal(f"train {flags} --trial-id 7")
 
 

@@ -13,9 +13,9 @@ FILES = {path.stem: yaml.safe_load(path.read_bytes()) for path in sorted((ROOT /
 STAND_INS = {"default": "CartPoleNoVel-v1", "atari": "BowlingNoFrameskip-v4"}
 
 
-def test_every_algorithm_has_a_file_with_both_fallbacks():
+def test_every_algorithm_has_a_file_and_only_one_borrows_its_fallbacks():
     assert set(FILES) == set(CLASS_NAMES)
-    assert [algo for algo, entries in FILES.items() if not set(STAND_INS) <= set(entries)] == []
+    assert [algo for algo, entries in FILES.items() if not set(STAND_INS) <= set(entries)] == ["ppo_extra"]
 
 
 @pytest.mark.filterwarnings("ignore:.*is out of date")

@@ -54,7 +54,7 @@ def fresh_returns(job: Job, path: Path) -> list[float]:
     options: dict[str, Any] = {"n_envs": n_envs, "should_render": False, "vec_env_cls": DummyVecEnv}
     first_seed = FIRST_SEED + job.seed * max(_SEEDS_PER_RUN, job.n_episodes)
     deterministic = not (ExperimentManager.is_atari(job.env) or ExperimentManager.is_minigrid(job.env))
-    model = ALGOS[job.algo].load(path, device=flags["device"])
+    model = ALGOS[job.algo].load(path, device=flags["device"] or "auto")
     returns: list[float] = []
     with closing(playing_env(path, job.env, settings, limit=limit, **options)) as env:
         for offset in range(0, job.n_episodes, n_envs):

@@ -1,0 +1,37 @@
+"""``ppo_extra`` takes Zoo's settings for ``ppo``."""
+
+import gymnasium as gym
+import pytest
+import yaml
+
+import sb3_extra
+from sb3_extra.zoo._catalog import shipped_config, zoo_config
+from tests.zoo.helpers import final_model, saved_config
+
+
+def test_it_trains_with_the_settings_that_ppo_trains_with(command):
+    for algo in ("ppo", "ppo_extra"):
+        command(f"train --algo {algo} -n 256 -params n_epochs:1")
+    assert saved_config("ppo_extra") == {**saved_config("ppo"), "n_timesteps": 256}
+    model = final_model("ppo_extra")
+    assert (model.n_envs, model.n_steps, model.clip_range(0.5)) == (8, 32, pytest.approx(0.1))
+
+
+def test_every_entry_of_zoos_is_accepted_and_none_is_repeated():
+    from sb3_extra.zoo._config_file import read_entry
+    from sb3_extra.zoo._settings import checked_settings
+
+    zoos, ours = (yaml.safe_load(path.read_bytes()) for path in (zoo_config("ppo"), shipped_config("ppo_extra")))
+    for name, entry in zoos.items():
+        checked = checked_settings(read_entry(str(zoo_config("ppo")), [name]), sb3_extra.PPO)
+        assert set(checked) == set(entry)
+    assert not set(ours) & set(zoos)
+    mujoco = {name for name, spec in gym.registry.items() if "mujoco" in str(spec.entry_point) and spec.version == 5}
+    assert mujoco and mujoco <= set(ours)
+
+
+def test_zoos_default_entry_is_fitted_and_a_users_file_borrows_nothing(command, refusal, tmp_path):
+    command("train --algo ppo_extra --env Blackjack-v1 -n 8 -params n_steps:8 batch_size:8")
+    assert final_model("ppo_extra", env="Blackjack-v1").observation_space.shape == (32 + 11 + 2,)
+    (tmp_path / "mine.yml").write_text("Acrobot-v1: {policy: MlpPolicy, n_timesteps: 8}")
+    assert "no entry named CartPole-v1" in refusal("train --algo ppo_extra -conf mine.yml")
