@@ -9,6 +9,8 @@ from gymnasium import spaces
 from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_extra.zoo._batched import Batching
+
 # The least that SB3's NatureCNN takes.
 _SMALLEST_IMAGE = 36
 _FLATTEN = "gymnasium.wrappers.FlattenObservation"
@@ -16,8 +18,10 @@ _FLATTEN = "gymnasium.wrappers.FlattenObservation"
 
 def observation_space(env_id: str, settings: dict[str, Any]) -> spaces.Space:
     """Return the observation space of one env inside the config's wrappers."""
-    wrap = get_wrapper_class(settings) or (lambda env: env)
-    with closing(wrap(gym.spec(env_id).make(**settings.get("env_kwargs", {})))) as env:
+    env_kwargs, wrap = settings.get("env_kwargs", {}), get_wrapper_class(settings) or (lambda env: env)
+    batching = Batching.of(settings, env_id)
+    env = batching.vec_env_class(env_kwargs)([None]) if batching else wrap(gym.spec(env_id).make(**env_kwargs))
+    with closing(env):
         return env.observation_space
 
 

@@ -15,6 +15,7 @@ from stable_baselines3.common.env_util import unwrap_wrapper
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
+from sb3_extra.zoo._batched import Batching
 from sb3_extra.zoo._checkpoints import FINAL_STATISTICS, find_statistics
 from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo._settings import episode_limit
@@ -51,14 +52,29 @@ class EnvManager(ExperimentManager):
     _statistics: Path | None = None
     #: Where evaluation cuts an episode.
     _episode_limit: int | None = None
+    _batching: Batching | None = None
+
+    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
+        self._batching = Batching.of(hyperparams, self.env_name.gym_id)
+        result = super()._preprocess_hyperparams({key: hyperparams[key] for key in hyperparams if key != "batched"})
+        # Zoo's rule, applied once. Zoo applies it to each new env, and so undoes a resumed run's wish to append.
+        env_id = self.env_name.gym_id
+        if self.is_robotics_env(env_id) or ("parking-v0" in env_id and not self.monitor_kwargs):
+            self.monitor_kwargs = {"info_keywords": ("is_success",)}
+        return result
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        is_search = self.optimize_hyperparameters and not self.continue_training
-        if not eval_env or self._episode_limit is None:
-            return super().create_envs(n_envs, eval_env, no_log or is_search)
-        limited, wrap, limit = copy.copy(self), self.env_wrapper or (lambda env: env), self._episode_limit
-        limited.env_wrapper = lambda env: EpisodeLimit(wrap(env), limit)
-        return ExperimentManager.create_envs(limited, n_envs, eval_env, no_log)
+        no_log = no_log or eval_env or (self.optimize_hyperparameters and not self.continue_training)
+        maker, limit = copy.copy(self), self._episode_limit if eval_env else None
+        vars(maker)["is_robotics_env"] = lambda _: False
+        if self._batching is not None:
+            env_kwargs = self.eval_env_kwargs if eval_env else self.env_kwargs
+            log_dir = None if no_log else self.save_path
+            maker.vec_env_class = self._batching.vec_env_class(env_kwargs, log_dir, limit, **self.monitor_kwargs)
+        elif limit is not None:
+            wrap = self.env_wrapper or (lambda env: env)
+            maker.env_wrapper = lambda env: EpisodeLimit(wrap(env), limit)
+        return super(EnvManager, maker).create_envs(n_envs, eval_env, no_log)
 
     def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
         if self._statistics is None:
@@ -111,7 +127,10 @@ def playing_env(model: Path, env_id: str, hyperparams: dict[str, Any], *, limit:
     hyperparams = dict(hyperparams)
     # Only enjoy reads the config's env_kwargs by itself.
     options["env_kwargs"] = {**hyperparams.get("env_kwargs", {}), **(options.get("env_kwargs") or {})}
-    if limit and (steps := episode_limit(hyperparams, options["env_kwargs"])) is not None:
+    steps = episode_limit(hyperparams, options["env_kwargs"]) if limit else None
+    if (batching := Batching.of(hyperparams, env_id)) is not None:
+        options["vec_env_cls"] = batching.playing_class(options, steps)
+    if steps is not None:
         wrappers = hyperparams.get("env_wrapper") or []
         wrappers = wrappers if isinstance(wrappers, list) else [wrappers]
         hyperparams["env_wrapper"] = [*wrappers, {EpisodeLimit: {"limit": steps}}]

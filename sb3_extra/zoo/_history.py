@@ -4,10 +4,14 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 from stable_baselines3.common.logger import Logger, configure
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
+
+from sb3_extra.vec_env import BatchedVecEnv
 
 
 def monitor_sizes(run: Path) -> dict[str, int]:
@@ -27,6 +31,15 @@ def rewind_monitors(run: Path, n_envs: int, sizes: dict[str, int], extra_keys: t
         with suppress(ValueError, IndexError):  # There may be only the header.
             last_time = max(last_time, float(lines[-1].split(b",")[2]))
     return last_time
+
+
+def start_monitors_at(env: VecEnv, seconds: float) -> None:
+    """Set the monitors' clocks, by which plots order the episodes of all files."""
+    batched: Any = unwrap_vec_wrapper(env, BatchedVecEnv)
+    if batched is not None:
+        batched.t_start = time.time() - seconds
+    else:
+        env.env_method("set_wrapper_attr", "t_start", time.time() - seconds)
 
 
 def tensorboard_logger(folder: Path, verbose: int, resumed_at: int | None) -> Logger:

@@ -110,7 +110,7 @@ class ExtraManager(RunManager):
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         try:
-            return super()._preprocess_hyperparams(copy.copy(hyperparams))
+            return super()._preprocess_hyperparams(hyperparams)
         except Exception:
             self._check_each_key(hyperparams)
             raise

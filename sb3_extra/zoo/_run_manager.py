@@ -7,7 +7,6 @@ import shlex
 import shutil
 import signal
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from sb3_extra.zoo._envs import EnvFactory, EnvManager
 from sb3_extra.zoo._errors import UsageError, describe, warn
 from sb3_extra.zoo._evaluation import Evaluation
 from sb3_extra.zoo._folders import claim, locked, write_bytes, write_record
-from sb3_extra.zoo._history import rewind_monitors, tensorboard_logger
+from sb3_extra.zoo._history import rewind_monitors, start_monitors_at, tensorboard_logger
 from sb3_extra.zoo._lookup import config_of
 from sb3_extra.zoo._run import Every, Resumption, Run, is_sound
 from sb3_extra.zoo._stopping import handling_stops
@@ -140,11 +139,11 @@ class RunManager(EnvManager):
         if eval_env or no_log or not self._is_mid_run:
             return super().create_envs(n_envs, eval_env, no_log)
         extra_keys = (*self.monitor_kwargs.get("reset_keywords", ()), *self.monitor_kwargs.get("info_keywords", ()))
-        elapsed = rewind_monitors(Path(self.save_path), n_envs, self._run.start.monitor_sizes, extra_keys)
+        n_files = n_envs if self._batching is None else 1
+        elapsed = rewind_monitors(Path(self.save_path), n_files, self._run.start.monitor_sizes, extra_keys)
         self.monitor_kwargs = {**self.monitor_kwargs, "override_existing": False}
         env = super().create_envs(n_envs)
-        # Plots order the episodes of all files by their time.
-        env.env_method("set_wrapper_attr", "t_start", time.time() - elapsed - 1)
+        start_monitors_at(env, elapsed + 1)
         return env
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:

@@ -11,6 +11,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.common.arguments import FLAG, Rule, integer
+from sb3_extra.zoo._batched import LIBRARIES
 from sb3_extra.zoo._config_file import Entry
 from sb3_extra.zoo._errors import suggestion
 from sb3_extra.zoo._scalars import parse_scalar, whole
@@ -20,10 +21,11 @@ _KEYWORDS_OR_CODE = Rule('a mapping, or text such as "dict(a=1)"', lambda value:
 _CLASSES = Rule(
     "a dotted class name, or a list of them", lambda value: not isinstance(value, int | float), optional=True
 )
-# What Zoo takes for itself.
+# What the manager takes for itself.
 _ZOO_RULES = {
     "n_timesteps": integer(1),
     "n_envs": integer(1),
+    "batched": LIBRARIES,
     "frame_stack": integer(1).or_none(),
     "normalize": Rule(
         "true, false, or arguments for VecNormalize",

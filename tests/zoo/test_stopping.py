@@ -11,6 +11,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import load_results
 
@@ -104,6 +105,15 @@ def test_what_followed_the_checkpoint_is_dropped_and_the_best_score_stays(comman
     assert load_results(str(RUN))["l"].sum() == 256
     board = EventAccumulator("board/CartPole-v1/PPOPenalty_1").Reload()
     assert [event.value for event in board.Scalars("eval/mean_reward")] == [9, 1, 3, 4]
+
+
+def test_a_robotics_env_keeps_its_episodes_and_their_successes(command, monkeypatch):
+    monkeypatch.setattr("rl_zoo3.exp_manager.ExperimentManager.is_robotics_env", lambda *_: True)
+    monkeypatch.setattr(CartPoleEnv, "step", lambda env, _: (env.reset()[0], 1.0, True, False, {"is_success": True}))
+    EVENTS[32] = send(signal.SIGINT)
+    command(f"{train()} -n 64")
+    command(f"resume {RUN}")
+    assert load_results(str(RUN))["is_success"].tolist() == [True] * 64
 
 
 def test_a_run_that_hangs_is_saved_after_the_grace_period(command, monkeypatch):

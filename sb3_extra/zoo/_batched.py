@@ -1,0 +1,114 @@
+"""The config key ``batched``: one simulator for all of a run's envs, in place of a Python env for each."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from sb3_extra.common.arguments import one_of
+from sb3_extra.vec_env import BatchedVecEnv
+from sb3_extra.zoo._errors import UsageError
+
+LIBRARIES = one_of("gymnasium", "envpool").or_none()
+_ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+
+
+@dataclass(frozen=True)
+class Batching:
+    """
+    How a run's envs are batched.
+
+    :param library: "gymnasium", which includes ALE, or "envpool".
+    :param env_id: The env's id in Gymnasium.
+    """
+
+    library: str
+    env_id: str
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], env_id: str) -> "Batching | None":
+        """Return what a config's entry asks for, if anything, and refuse what cannot be done."""
+        if (library := LIBRARIES.check("batched", settings.get("batched"))) is None:
+            return None
+        spec, wrappers = gym.spec(env_id), settings.get("env_wrapper") or []
+        # Both Atari simulators do that wrapper's work by themselves.
+        if wrappers and not (_is_atari(spec) and wrappers in (_ATARI_WRAPPER, [_ATARI_WRAPPER])):
+            raise UsageError(
+                f"batched: {library} has no single envs for env_wrapper {wrappers!r} to wrap; "
+                "use vec_env_wrapper or env_kwargs in its place, or leave batched out"
+            )
+        if library == "gymnasium" and spec.vector_entry_point is None and not _is_atari(spec):
+            raise UsageError(f"batched: Gymnasium has no vectorised {env_id}; try envpool, or leave batched out")
+        return cls(library, env_id)
+
+    def playing_class(self, options: dict[str, Any], limit: int | None) -> Callable[..., Any] | None:
+        """Return the ``vec_env_cls`` that goes with these other ``options`` of Zoo's ``create_test_env``."""
+        env_kwargs = {"render_mode": "human" if options.get("should_render", True) else None, **options["env_kwargs"]}
+        if env_kwargs["render_mode"] is None:
+            del env_kwargs["render_mode"]
+        elif self.library == "gymnasium":
+            if _is_atari(gym.spec(self.env_id)):
+                raise UsageError("ALE's batched simulator cannot render; play with enjoy --no-render")
+            return options.get("vec_env_cls")  # The single env is the same one, and can open a window.
+        return self.vec_env_class(env_kwargs, options.get("log_dir"), limit)
+
+    def vec_env_class(
+        self, env_kwargs: dict[str, Any], log_dir: str | None = None, limit: int | None = None, **monitor_kwargs: Any
+    ) -> Any:
+        """
+        Return a stand-in for the VecEnv class that Zoo calls with a function for each env. It only counts them.
+
+        :param log_dir: Where to write the one monitor file, if anywhere.
+        :param limit: Where to cut an episode, if the env's own limit is not sooner.
+        """
+        filename = None if log_dir is None else os.path.join(log_dir, "0")
+
+        def make(env_functions: Sequence[Any], **_: Any) -> BatchedVecEnv:
+            spec, n_envs = gym.spec(self.env_id), len(env_functions)
+            if _is_atari(spec):
+                env, clip = self._atari(spec, n_envs, dict(env_kwargs), limit)
+            else:
+                env, clip = self._other(spec, n_envs, dict(env_kwargs), limit), False
+            return BatchedVecEnv(env, filename, clip_reward=1 if clip else None, **monitor_kwargs)
+
+        return make
+
+    def _other(self, spec: EnvSpec, n_envs: int, settings: dict[str, Any], limit: int | None) -> VectorEnv:
+        if limit is not None:
+            settings["max_episode_steps"] = min(limit, spec.max_episode_steps or limit)
+        if self.library == "envpool":
+            return _pool(spec.id, n_envs, settings)
+        return gym.make_vec(spec, n_envs, "vector_entry_point", **settings)
+
+    def _atari(self, spec: EnvSpec, n_envs: int, given: dict[str, Any], limit: int | None) -> tuple[VectorEnv, bool]:
+        """Return the game as ``AtariWrapper`` shows it, unstacked, and whether its rewards are yet to be clipped."""
+        game = spec.kwargs["game"]
+        settings = {"stack_num": 1, "repeat_action_probability": spec.kwargs["repeat_action_probability"], **given}
+        if self.library == "envpool":
+            cut = {} if limit is None else {"max_episode_steps": limit}
+            settings = {"episodic_life": True, "reward_clip": True, **cut, **settings}
+            return _pool(f"{game.title().replace('_', '')}-v5", n_envs, settings), False
+        from ale_py.vector_env import AtariVectorEnv
+
+        if limit is not None:
+            settings.setdefault("max_num_frames_per_episode", limit * settings.get("frameskip", 4))
+        clip = settings.pop("reward_clipping", True)  # ALE's own would hide the game's score.
+        return AtariVectorEnv(game, n_envs, reward_clipping=False, **settings), clip
+
+
+def _is_atari(spec: EnvSpec) -> bool:
+    return "AtariEnv" in str(spec.entry_point)
+
+
+def _pool(name: str, n_envs: int, settings: dict[str, Any]) -> Any:
+    try:
+        import envpool
+    except ImportError as error:
+        raise UsageError('batched: envpool needs EnvPool. Install with: pip install "sb3_extra[envpool]"') from error
+    if name not in envpool.list_all_envs():
+        raise UsageError(f"batched: EnvPool has no {name}; envpool.list_all_envs() names those that it has")
+    return envpool.make_gymnasium(name, num_envs=n_envs, **settings)
