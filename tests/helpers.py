@@ -37,6 +37,7 @@ class ToyEnv(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), f"{action!r} is not in {self.action_space}"
+        assert not hasattr(self, "action_masks") or is_legal(self, action), f"{action!r} is masked"
         self.actions.append(np.array(action))
         self.t += 1
         done = self.t >= self.length
@@ -48,6 +49,27 @@ class ToyEnv(gym.Env):
 
     def restore_snapshot(self, snapshot):
         self.t = snapshot
+
+
+def _choices(space):
+    """The number of choices in each part of an action."""
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * space.n
+    return space.nvec if isinstance(space, spaces.MultiDiscrete) else [space.n]
+
+
+def is_legal(env, action):
+    parts = np.split(env.action_masks(), np.cumsum(_choices(env.action_space))[:-1])
+    chosen = np.ravel(action - getattr(env.action_space, "start", 0)).astype(int)
+    return all(part[choice] for part, choice in zip(parts, chosen, strict=True))
+
+
+class MaskedEnv(ToyEnv):
+    """In each part of an action, each step rules out another choice, or none."""
+
+    def action_masks(self):
+        sizes = enumerate(_choices(self.action_space))
+        return np.concatenate([np.arange(size) != (self.t + part) % (size + 1) for part, size in sizes])
 
 
 def toy_envs(n_envs=2, env_class=ToyEnv, seed=0, vec_env_cls=None, **kwargs):

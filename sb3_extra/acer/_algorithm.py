@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import nullcontext
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.acer import _replay_file
-from sb3_extra.acer._policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_extra.acer._policies import POLICY_ALIASES, MlpPolicy
 from sb3_extra.acer._replay import SequenceReplayBuffer
 from sb3_extra.acer._transitions import Transitions, segments_of
 from sb3_extra.acer._updates import DiscreteUpdate, DuelingUpdate, Update, mean_statistics
@@ -26,10 +27,11 @@ from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.rollout import Rollout
 from sb3_extra.networks.customisation import KNOWN, RESULTS, overridden
 from sb3_extra.networks.distributions import Categorical, row_sums
+from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.seam import Networks
 from sb3_extra.networks.stock import SteppedNetworks
 from sb3_extra.vec_env._raw_experience import RawRecorder, clear_padding
-from sb3_extra.vec_env._stepper import StepFunction
+from sb3_extra.vec_env._stepper import Stepper
 
 SelfACER = TypeVar("SelfACER", bound="ACER")
 
@@ -49,7 +51,8 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     """
     Actor-critic with experience replay (Wang et al. 2017, arXiv 1611.01224).
 
-    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a subclass of one of ``sb3_extra.acer``'s.
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", one of these with "Lstm" before "Policy", or a
+        subclass of one of ``sb3_extra.acer``'s.
     :param env: The env to learn from, or its id.
     :param learning_rate: The optimiser's learning rate, or a schedule.
     :param n_steps: The length of a segment: steps per env in each rollout.
@@ -68,6 +71,8 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     :param use_q_opc: Whether the policy's gradient uses Q_opc and not Retrace. No effect on Discrete actions.
     :param n_sdn_samples: Actions sampled by the stochastic dueling network. No effect on Discrete actions.
     :param learn_std: Whether σ is learned or stays at the policy's ``log_std_init``. For Box actions.
+    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
     :param tensorboard_log: The folder for TensorBoard logs.
@@ -78,11 +83,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     """
 
     algorithm_name = "ACER"
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        "MlpPolicy": MlpPolicy,
-        "CnnPolicy": CnnPolicy,
-        "MultiInputPolicy": MultiInputPolicy,
-    }
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = POLICY_ALIASES
     argument_rules: ClassVar[dict[str, Rule]] = {
         **ExtraOnPolicyAlgorithm.argument_rules,
         "replay_ratio": NON_NEGATIVE,
@@ -135,6 +136,8 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         use_q_opc: bool = True,
         n_sdn_samples: int = 5,
         learn_std: bool = False,
+        use_masking: bool = False,
+        sequence_length: int | None = None,
         fast_path: bool = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -148,6 +151,8 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
             policy,
             env,
             fast_path,
+            use_masking,
+            sequence_length,
             learning_rate=learning_rate,
             n_steps=n_steps,
             gamma=gamma,
@@ -212,7 +217,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
             self._adopt_average()
 
     def _collect(
-        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, step_env: StepFunction | None = None
+        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper | None = None
     ) -> Rollout | None:
         self._fresh, policy = None, self._bound_networks().policy
         self._follow_policy()
@@ -224,8 +229,11 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
             )
         if (recorder := self._current_recorder()) is not None:
             recorder.start(self._last_obs)
-            step_env = recorder.step
-        return super()._collect(env, callback, buffer, step_env)
+        stepper = self._stepper(env, None if recorder is None else recorder.step)
+        # V is Σ π·Q over the legal actions, also in a final state.
+        masks = stepper.masks if isinstance(self.action_space, spaces.Discrete) else None
+        with masks.catching_finals() if masks else nullcontext():
+            return super()._collect(env, callback, buffer, stepper)
 
     def _current_recorder(self) -> RawRecorder | None:
         if self.env is None or self._vec_normalize_env is None or self.replay_ratio == 0:
@@ -256,7 +264,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
             update = self._current_update(networks)
             fresh, self._fresh = self._fresh, None
             self._set_training_mode(True)
-            on_policy = [] if fresh is None else [update(fresh)]
+            on_policy = [] if fresh is None else [update(fresh.in_sequences(self.sequence_length))]
             replayed = [update(self._replayed_segments()) for _ in range(self._n_replays())]
         self._n_updates += len(on_policy) + len(replayed)
         self._record(None, replay_buffer_size=len(self.replay_buffer), **mean_statistics(on_policy, replayed))
@@ -308,7 +316,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
             states, batch = states._replace(observations=observations), batch._replace(rewards=rewards)
         clear_padding(states.observations)
         inputs = states.take(slice(size))._replace(actions=batch.inputs.actions)
-        return batch._replace(inputs=inputs, finals=states.take(slice(size, None)))
+        return batch._replace(inputs=inputs, finals=states.take(slice(size, None))).in_sequences(self.sequence_length)
 
     def learn(
         self: SelfACER,
@@ -328,7 +336,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
 
         :param path: A path or an open binary file.
         """
-        _replay_file.save(self.replay_buffer, path, self.observation_space, self.action_space)
+        _replay_file.save(self.replay_buffer, path, self._replay_layout())
 
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
         """
@@ -339,7 +347,11 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         :param path: A path or an open binary file.
         :param truncate_last_traj: Accepted as SB3 does. It has no effect, as every segment is complete in itself.
         """
-        self.replay_buffer = _replay_file.load(path, self.buffer_size, self.observation_space, self.action_space)
+        self.replay_buffer = _replay_file.load(path, self.buffer_size, self._replay_layout())
+
+    def _replay_layout(self) -> dict[str, Any]:
+        shape = state_shape(self._bound_networks().policy)
+        return _replay_file.layout(self.observation_space, self.action_space, self.use_masking, shape)
 
     def set_parameters(
         self, load_path_or_dict: str | TensorDict, exact_match: bool = True, device: th.device | str = "auto"

@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import DiagGaussianDistribution
-from stable_baselines3.common.policies import ActorCriticCnnPolicy, MultiInputActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticCnnPolicy, BasePolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.torch_layers import create_mlp
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
@@ -73,7 +73,7 @@ class MlpPolicy(policies.MlpPolicy):
             head = self.value_net = nn.Linear(self.mlp_extractor.latent_dim_vf, int(self.action_space.n))
         else:
             critic_arch = self.net_arch.get("vf") if isinstance(self.net_arch, dict) else self.net_arch
-            n_inputs = self.features_dim + spaces.flatdim(self.action_space)
+            n_inputs = getattr(self, "lstm_output_dim", self.features_dim) + spaces.flatdim(self.action_space)
             hidden = list(self.advantage_arch or critic_arch or [64, 64])
             self.advantage_net = nn.Sequential(*create_mlp(n_inputs, 1, hidden, self.activation_fn))
             if self.ortho_init:
@@ -90,21 +90,22 @@ class MlpPolicy(policies.MlpPolicy):
             return critic_outputs
         return (self.action_dist.distribution.probs * critic_outputs).sum(dim=1, keepdim=True)  # type: ignore[union-attr]
 
-    def forward(self, obs: th.Tensor, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        """Return actions, V and the actions' log-probabilities."""
-        actions, critic_outputs, log_probs = super().forward(obs, deterministic)
-        return actions, self._as_values(critic_outputs), log_probs
+    def forward(self, obs: th.Tensor, *args: Any, **kwargs: Any) -> Any:
+        """Return actions, V and the actions' log-probabilities, and with memory the next states."""
+        actions, critic_outputs, *rest = super().forward(obs, *args, **kwargs)
+        return actions, self._as_values(critic_outputs), *rest
 
-    def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor | None]:
+    def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor, *args: Any, **kwargs: Any) -> Any:
         """Return V, the actions' log-probabilities and the entropy."""
-        critic_outputs, log_probs, entropy = super().evaluate_actions(obs, actions)
+        critic_outputs, log_probs, entropy = super().evaluate_actions(obs, actions, *args, **kwargs)
         return self._as_values(critic_outputs), log_probs, entropy
 
-    def predict_values(self, obs: PyTorchObs) -> th.Tensor:
-        """Return V."""
+    def predict_values(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> th.Tensor:
+        """Return V. With memory and Discrete actions it needs the actor's states too: pass whole ``RNNStates``."""
         if not isinstance(self.action_space, spaces.Discrete):
-            return super().predict_values(obs)
-        return self.evaluate_actions(obs, th.zeros(count(obs), dtype=th.long, device=self.device))[0]  # type: ignore[arg-type]
+            return super().predict_values(obs, *args, **kwargs)
+        any_actions = th.zeros(count(obs), dtype=th.long, device=self.device)  # type: ignore[arg-type]
+        return self.evaluate_actions(obs, any_actions, *args, **kwargs)[0]
 
 
 class CnnPolicy(MlpPolicy, ActorCriticCnnPolicy):
@@ -113,3 +114,21 @@ class CnnPolicy(MlpPolicy, ActorCriticCnnPolicy):
 
 class MultiInputPolicy(MlpPolicy, MultiInputActorCriticPolicy):
     """SB3's ``MultiInputActorCriticPolicy`` with the critics of ACER's ``MlpPolicy``."""
+
+
+class MlpLstmPolicy(MlpPolicy, policies.MlpLstmPolicy):  # type: ignore[misc]
+    """sb3-contrib's ``RecurrentActorCriticPolicy`` with the critics of ACER's ``MlpPolicy``."""
+
+
+class CnnLstmPolicy(MlpLstmPolicy, policies.CnnLstmPolicy):  # type: ignore[misc]
+    """The same with SB3's CNN."""
+
+
+class MultiInputLstmPolicy(MlpLstmPolicy, policies.MultiInputLstmPolicy):  # type: ignore[misc]
+    """The same for Dict observations."""
+
+
+POLICY_ALIASES: dict[str, type[BasePolicy]] = {
+    each.__name__: each
+    for each in (MlpPolicy, CnnPolicy, MultiInputPolicy, MlpLstmPolicy, CnnLstmPolicy, MultiInputLstmPolicy)
+}

@@ -7,8 +7,12 @@ import numpy as np
 import psutil
 
 from sb3_extra.acer._transitions import Transitions
-from sb3_extra.data.inputs import join, map_arrays
+from sb3_extra.data.inputs import Inputs, join, map_arrays
 from sb3_extra.data.ring import Ring, bytes_per_row
+
+
+def _extras(inputs: Inputs) -> list[tuple[int, ...] | None]:
+    return [None if each is None else each.shape[1:] for each in (inputs.masks, inputs.state)]
 
 
 class SequenceReplayBuffer:
@@ -63,6 +67,8 @@ class SequenceReplayBuffer:
         rows, size = new._replace(finals=numbers), min(len(new.cut), self.buffer_size)
         if self._rows is None:
             self._allocate(rows, new.finals)
+        if _extras(new.inputs) != _extras(self._rows.arrays.inputs):
+            raise ValueError("use_masking, or the policy's memory, has changed since the replay buffer was filled")
         self._rows.drop_for(size)
         self._finals.start = self._rows.arrays.finals.item(self._rows.start % self.buffer_size) if len(self) else first
         if (needed := len(self._finals) + new.finals.size) > self._finals.capacity:

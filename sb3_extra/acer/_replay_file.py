@@ -2,7 +2,7 @@
 The replay buffer's file: a zip of ``header.json`` and plain ``.npy`` arrays, with nothing pickled.
 
 The arrays are named ``<chunk>/<field>``, or ``<chunk>/<field>/<index of the key>`` for Dict observations. Chunks keep
-saving and loading from holding the buffer twice.
+saving and loading from holding the buffer twice. Version 2 added the fields for masks and memory.
 """
 
 import json
@@ -19,7 +19,7 @@ from sb3_extra.common.files import PathOrFile, damage_named, reader, safe_writer
 from sb3_extra.data.inputs import Inputs, map_arrays
 
 FORMAT = "sb3_extra ACER replay buffer"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # SB3's callbacks and RL Zoo name the file so, although this one is no pickle.
 _SUFFIX = "pkl"
@@ -40,32 +40,37 @@ def _describe(space: spaces.Space) -> Any:
     return f"MultiBinary({space.shape})"
 
 
-def _members(chunk: int, observations: Any) -> Any:
-    """Transitions with each array's name in its place. ``observations`` is the description of their space."""
+def layout(
+    observation_space: spaces.Space, action_space: spaces.Space, use_masking: bool, state_shape: tuple[int, ...] | None
+) -> dict[str, Any]:
+    """Return what a file and a model must agree on, as JSON."""
+    return {
+        "observation_space": _describe(observation_space),
+        "action_space": _describe(action_space),
+        "use_masking": use_masking,
+        "lstm_state": None if state_shape is None else list(state_shape),
+    }
 
-    def by_key(field: str) -> Any:
-        if isinstance(observations, dict):
-            return {key: f"{field}/{index}" for index, key in enumerate(sorted(observations))}
-        return field
 
-    fields = [Inputs(by_key("observations"), "actions"), *Transitions._fields[1:-1], Inputs(by_key("finals"))]
+def _members(chunk: int, layout: dict[str, Any]) -> Any:
+    """Transitions with each array's name in its place."""
+
+    def inputs(observations: Any, actions: str | None, prefix: str) -> Inputs:
+        if isinstance(keys := layout["observation_space"], dict):
+            observations = {key: f"{observations}/{index}" for index, key in enumerate(sorted(keys))}
+        memory = (f"{prefix}state", f"{prefix}starts") if layout["lstm_state"] else ()
+        return Inputs(observations, actions, f"{prefix}masks" if layout["use_masking"] else None, *memory)
+
+    fields = [inputs("observations", "actions", ""), *Transitions._fields[1:-1], inputs("finals", None, "final_")]
     return map_arrays(f"{chunk}/{{}}.npy".format, Transitions._make(fields))
 
 
-def save(
-    buffer: SequenceReplayBuffer, path: PathOrFile, observation_space: spaces.Space, action_space: spaces.Space
-) -> None:
-    header = {
-        "format": FORMAT,
-        "version": FORMAT_VERSION,
-        "observation_space": _describe(observation_space),
-        "action_space": _describe(action_space),
-        "size": len(buffer),
-    }
+def save(buffer: SequenceReplayBuffer, path: PathOrFile, layout: dict[str, Any]) -> None:
+    header = {"format": FORMAT, "version": FORMAT_VERSION, **layout, "size": len(buffer)}
     with safe_writer(path, _SUFFIX) as file, zipfile.ZipFile(file, "w") as archive:
         n_chunks = 0
         for chunk in buffer.chunks(_CHUNK_BYTES):
-            map_arrays(partial(_write, archive), _members(n_chunks, header["observation_space"]), chunk)
+            map_arrays(partial(_write, archive), _members(n_chunks, layout), chunk)
             n_chunks += 1
         archive.writestr("header.json", json.dumps({**header, "n_chunks": n_chunks}))
 
@@ -80,9 +85,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         return np.lib.format.read_array(member, allow_pickle=False)
 
 
-def load(
-    path: PathOrFile, buffer_size: int, observation_space: spaces.Space, action_space: spaces.Space
-) -> SequenceReplayBuffer:
+def load(path: PathOrFile, buffer_size: int, layout: dict[str, Any]) -> SequenceReplayBuffer:
     """Return a buffer with all of the file's transitions, larger than ``buffer_size`` if they need it."""
     with reader(path, _SUFFIX) as file:
         name = getattr(file, "name", "the given file")
@@ -96,13 +99,14 @@ def load(
                 f"{name} has format version {header['version']}, and this release reads up to {FORMAT_VERSION}; "
                 "upgrade sb3_extra"
             )
-        for key, space in (("observation_space", observation_space), ("action_space", action_space)):
-            if header[key] != _describe(space):
-                raise ValueError(f"{name} was saved with {key} {header[key]}, but this model has {_describe(space)}")
+        header = {"use_masking": False, "lstm_state": None, **header}  # which version 1 lacks
+        for key, own in layout.items():
+            if header[key] != own:
+                raise ValueError(f"{name} was saved with {key} {header[key]}, but this model has {own}")
 
         buffer = SequenceReplayBuffer(max(buffer_size, header["size"]))
         for chunk in range(header["n_chunks"]):
             with damage_named(name, _KIND):
-                transitions = map_arrays(partial(_read, archive), _members(chunk, header["observation_space"]))
+                transitions = map_arrays(partial(_read, archive), _members(chunk, layout))
             buffer.add(transitions)
     return buffer

@@ -6,6 +6,7 @@ import numpy as np
 
 from sb3_extra.data.inputs import Inputs, join
 from sb3_extra.data.rollout import Rollout
+from sb3_extra.data.sequences import numbered
 
 
 class Transitions(NamedTuple):
@@ -33,6 +34,14 @@ class Transitions(NamedTuple):
     def states(self) -> Inputs:
         """Every state whose value is needed: the rows', then the final ones."""
         return join([self.inputs._replace(actions=None), self.finals])
+
+    def in_sequences(self, longest: int | None) -> "Transitions":
+        """Have a recurrent policy run over each segment anew, and on into the final state that follows it."""
+        if self.inputs.state is None:
+            return self
+        numbers = numbered(np.roll(~self.continues, 1), longest)
+        inputs, finals = self.inputs._replace(sequences=numbers), self.finals._replace(sequences=numbers[self.cut])
+        return self._replace(inputs=inputs, finals=finals)
 
     def next_values(self, values: np.ndarray) -> np.ndarray:
         """Return V of each row's successor, or zero where it has none, given V of ``states()``."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
@@ -24,6 +25,7 @@ from sb3_extra.networks.autograd import TorchNetworks
 from sb3_extra.networks.custom import CustomNetworks
 from sb3_extra.networks.customisation import KNOWN, customisation
 from sb3_extra.networks.fast.networks import FastNetworks
+from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.seam import Networks
 from sb3_extra.networks.stock import StockNetworks
 from sb3_extra.networks.tensors import seeded
@@ -40,10 +42,13 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     ``OnPolicyAlgorithm`` on top of the seam.
 
     :param fast_path: Whether to use the fast path where it is exact.
+    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param sequence_length: The most steps that a recurrent policy's gradients cross.
     :param kwargs: ``OnPolicyAlgorithm``'s arguments.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = POLICY_ALIASES
+    _policy_substitutes: ClassVar[dict[type, str]] = {each: name for name, each in RecurrentPPO.policy_aliases.items()}
     argument_rules: ClassVar[dict[str, Rule]] = {
         **ExtraAlgorithm.argument_rules,
         "n_steps": integer(1),
@@ -55,11 +60,14 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         "use_sde": FLAG,
         "sde_sample_freq": integer(-1),
         "rollout_buffer_kwargs": MAPPING,
+        "sequence_length": integer(1).or_none(),
     }
     # The plain stream of a seed is env 0's too, and would correlate the actions' noise with that env's.
     _stream_key = (1,)
     #: Whether ``train`` steps the policy's optimiser through the seam.
     _steps_optimizer: ClassVar[bool] = True
+    #: Why recurrent policies are refused, if they are.
+    _without_memory: ClassVar[str | None] = None
     #: The modules that a stock policy's methods come from, and what runs any other policy.
     _stock_modules: ClassVar[tuple[str, ...]] = KNOWN
     _custom_networks: ClassVar[type[TorchNetworks]] = CustomNetworks
@@ -67,7 +75,13 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     _networks: Networks | None = None
 
     def __init__(
-        self, policy: str | type[ActorCriticPolicy], env: GymEnv | str | None, fast_path: bool, **kwargs: Any
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str | None,
+        fast_path: bool,
+        use_masking: bool = False,
+        sequence_length: int | None = None,
+        **kwargs: Any,
     ) -> None:
         # Held back from SB3's own check, which does not name the argument.
         use_sde = kwargs.pop("use_sde")
@@ -75,6 +89,8 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         super().__init__(policy, checked, use_sde=False, _init_setup_model=False, **kwargs)
         self.use_sde = use_sde
         self.fast_path = fast_path
+        self.use_masking = use_masking
+        self.sequence_length = sequence_length
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -141,6 +157,11 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     def _current_networks(self) -> Networks:
         """Choose the path for the policy as it is now: a user may have frozen, hooked or replaced parts of it."""
         policy = getattr(self.policy, "_orig_mod", self.policy)  # ``torch.compile`` changes no result
+        if self._without_memory and state_shape(policy):
+            raise ValueError(
+                f"{self.algorithm_name} does not support the recurrent {type(policy).__name__} (MlpLstmPolicy and its "
+                f"kin): {self._without_memory}. Use TRPO or NPG"
+            )
         self._report_path(obstacle := self._obstacle(policy))
         if obstacle is not None:
             self._networks = self._torch_networks(policy)

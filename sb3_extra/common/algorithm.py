@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
@@ -24,8 +25,11 @@ from threadpoolctl import ThreadpoolController
 from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, integer, refuse_unknown
 from sb3_extra.common.files import FORMAT_KEY, MODEL_FORMAT_VERSION, PathOrFile, read_model_header, reader, safe_writer
 from sb3_extra.common.policies import OffsetPolicy, State
+from sb3_extra.data.masks import MaskLayout
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import ALL_ACTION_SPACES, SpaceAdapter, check_spaces
+from sb3_extra.networks.tensors import masking
+from sb3_extra.vec_env._masks import offers_masks
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
@@ -50,6 +54,7 @@ class ExtraAlgorithm(BaseAlgorithm):
     argument_rules: ClassVar[dict[str, Rule]] = {
         "learning_rate": NON_NEGATIVE.or_schedule(),
         "fast_path": FLAG,
+        "use_masking": FLAG,
         "policy_kwargs": MAPPING,
         "seed": integer(0, 2**32 - 1).or_none(),
         "stats_window_size": integer(1),
@@ -63,11 +68,16 @@ class ExtraAlgorithm(BaseAlgorithm):
     #: Other packages' policy classes, and the aliases of the subclasses that stand in for them here.
     _policy_substitutes: ClassVar[dict[type, str]] = {}
 
+    #: The policy's layer whose outputs are the logits that masks act on.
+    _action_head: ClassVar[str] = "action_net"
+
     fast_path: bool
+    use_masking = False
     _rng: np.random.Generator
     _path_report: str | None = None
     _env_needs_seed = False
     _warned: frozenset[str] = frozenset()
+    _predicted_state: State = None
 
     @property
     def stats_window_size(self) -> int:
@@ -100,6 +110,12 @@ class ExtraAlgorithm(BaseAlgorithm):
             setattr(self, name, rule.check(name, getattr(self, name)))
         if isinstance(alias := self._policy_substitutes.get(self.policy_class, self.policy_class), str):
             self.policy_class = self._get_policy_from_name(alias)
+        if isinstance(self.policy_class, type) and issubclass(self.policy_class, MaskableActorCriticPolicy):
+            raise ValueError(
+                f"policy={self.policy_class.__name__} is not allowed: use_masking=True masks any ordinary policy"
+            )
+        if self.use_masking and isinstance(space := getattr(self, "action_space", None), spaces.Box):
+            raise ValueError(f"use_masking=True is not allowed with {space}: masks need actions to choose among")
 
     def _scheduled(self, name: str) -> float:
         """Return the current value of an argument that may be a schedule. One that may be None stays None."""
@@ -166,6 +182,8 @@ class ExtraAlgorithm(BaseAlgorithm):
                 f"{type(self).__name__}.extra_loss cannot be honoured: {self.algorithm_name} descends no single loss "
                 "to add it to. PPO, PPOPenalty and ACER do"
             )
+        if not (self.use_masking or isinstance(self.action_space, spaces.Box)) and offers_masks(self.env):
+            self._warn_once("the env has action_masks(), which are ignored; pass use_masking=True to use them")
         if total_timesteps != math.inf:
             total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
         if self._env_needs_seed:
@@ -180,16 +198,51 @@ class ExtraAlgorithm(BaseAlgorithm):
         state: State = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, State]:
-        """Return the policy's action for an observation, as SB3 does, honouring a space's ``start``."""
-        if isinstance(self.policy, OffsetPolicy):
-            return self.policy.predict(observation, state, episode_start, deterministic)
-        adapter = SpaceAdapter(self.observation_space, self.action_space)
-        actions, state = self.policy.predict(adapter.observations(observation), state, episode_start, deterministic)
-        return adapter.offset(actions), state
+        """
+        Return the policy's action for an observation, or for a batch of them, and its next state.
+
+        :param observation: As the env gives it. A space's ``start`` is honoured.
+        :param state: What a recurrent policy returned the last time, or None at first.
+        :param episode_start: Where that state is to be forgotten.
+        :param deterministic: Whether to take the most likely action.
+        :param action_masks: The legal actions, as ``action_masks()`` gives them: for each observation, or for all.
+        """
+        if action_masks is None:
+            if self.use_masking:
+                self._warn_once(
+                    "predict was given no action_masks, and may choose illegal actions. Evaluate with sb3-contrib's "
+                    "MaskableEvalCallback or its masked evaluate_policy"
+                )
+            return self._predict(observation, state, episode_start, deterministic, None)
+        masks = MaskLayout(self.action_space).given(action_masks)
+        # sb3-contrib's masked ``evaluate_policy`` never hands the state back, though it says where episodes go on.
+        if state is None and episode_start is not None and not np.all(episode_start):
+            state = self._predicted_state
+        actions, self._predicted_state = self._predict(observation, state, episode_start, deterministic, masks)
+        return actions, self._predicted_state
+
+    def _predict(
+        self, observation: Any, state: State, episode_start: Any, deterministic: bool, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, State]:
+        with masking(self.policy, masks, self._action_head):
+            if isinstance(getattr(self.policy, "_orig_mod", self.policy), OffsetPolicy):
+                return self.policy.predict(observation, state, episode_start, deterministic)
+            adapter = SpaceAdapter(self.observation_space, self.action_space)
+            actions, state = self.policy.predict(adapter.observations(observation), state, episode_start, deterministic)
+            return adapter.offset(actions), state
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_path_report", "_env_needs_seed", "_warned", "lr_schedule"]
+        return [
+            *super()._excluded_save_params(),
+            "_rng",
+            "_path_report",
+            "_env_needs_seed",
+            "_warned",
+            "_predicted_state",
+            "lr_schedule",
+        ]
 
     def _saved_policy_class(self) -> Any:
         """The policy's alias where it has one: a pickled class breaks when it moves."""

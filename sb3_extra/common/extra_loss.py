@@ -8,6 +8,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_extra.common.actor_critic import ActorCriticAlgorithm
 from sb3_extra.data.inputs import Inputs
+from sb3_extra.networks.memory import to_rnn_states
 from sb3_extra.networks.tensors import action_tensor, to_tensors
 
 
@@ -22,7 +23,8 @@ class WithExtraLoss(ActorCriticAlgorithm):
 
         :param batch: The step's transitions, as tensors on the policy's device. ``observations`` and ``actions`` are as
             ``policy.evaluate_actions`` takes them. PPO adds ``old_values``, ``old_log_prob``, ``advantages`` and
-            ``returns``; ACER adds ``rewards``, ``dones`` and the Retrace targets as ``returns``.
+            ``returns``; ACER adds ``rewards``, ``dones`` and the Retrace targets as ``returns``. Where they are used,
+            there are ``action_masks``, and each row's ``lstm_states`` and ``episode_starts``.
         """
         return None
 
@@ -43,6 +45,11 @@ class WithExtraLoss(ActorCriticAlgorithm):
             actions=action_tensor(self.policy, inputs.actions.copy()),
             **to_tensors(arrays, self.device),
         )
+        if inputs.masks is not None:
+            batch.action_masks = to_tensors(inputs.masks.copy(), self.device)
+        if inputs.state is not None:
+            batch.lstm_states = to_rnn_states(inputs.state, self.device)
+            batch.episode_starts = to_tensors(inputs.starts.astype(np.float32), self.device)
         term = self.extra_loss(batch)
         if term is not None and not (isinstance(term, th.Tensor) and term.numel() == 1):
             found = f"a tensor of shape {tuple(term.shape)}" if isinstance(term, th.Tensor) else repr(term)

@@ -21,7 +21,7 @@ from stable_baselines3.common.save_util import open_path
 PathOrFile = str | Path | io.BufferedIOBase
 
 FORMAT_KEY = "_sb3_extra_format"
-MODEL_FORMAT_VERSION = 1
+MODEL_FORMAT_VERSION = 2
 
 # A file that is being written is named after its writer, so that a later save can tell whether that one still lives.
 _HOST = f"{zlib.crc32(platform.node().encode()):08x}"

@@ -16,10 +16,11 @@ from sb3_extra.common.actor_critic import ActorCriticAlgorithm
 from sb3_extra.common.algorithm import torch_thread_limit
 from sb3_extra.common.arguments import integer
 from sb3_extra.common.locals import Locals
-from sb3_extra.data.batch import Batch
+from sb3_extra.data.batch import Batch, in_sequences
 from sb3_extra.data.inputs import Inputs, map_arrays
 from sb3_extra.data.rollout import Decision, Rollout
 from sb3_extra.networks.distributions import Family
+from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.seam import Networks
 from sb3_extra.networks.tensors import to_tensors
 from sb3_extra.vec_env._stepper import StepFunction, Stepper
@@ -33,8 +34,13 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
     #: The family and the actor's outputs of the last collection, until an update has used them.
     _behaviour: tuple[Family, np.ndarray] | None = None
 
+    #: The masks and states of the rollout buffer's rows, for which it has no place.
+    _context: Inputs | None = None
+    #: A recurrent policy's memory, to go with ``_last_obs``.
+    _last_state: np.ndarray | None = None
+
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_behaviour"]
+        return [*super()._excluded_save_params(), "_behaviour", "_context"]
 
     @contextmanager
     def _reset_after_failure(self) -> Iterator[None]:
@@ -46,7 +52,14 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
             raise
 
     def _stepper(self, env: VecEnv, step: StepFunction | None = None) -> Stepper:
-        return Stepper(env, self.policy.squash_output, step)
+        stepper = Stepper(env, self.policy.squash_output, step, self.use_masking)
+        stepper.timestep = self.num_timesteps
+        if (shape := state_shape(self._bound_networks().policy)) is not None:
+            fresh = np.zeros((env.num_envs, *shape), dtype=np.float32)
+            is_kept = self._last_state is not None and self._last_state.shape == fresh.shape
+            stepper.state = self._last_state if is_kept else fresh
+            stepper.starts = np.array(self._last_episode_starts, dtype=bool)
+        return stepper
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         # Made before the reset, which updates the statistics too.
@@ -71,9 +84,10 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
                 "steps. To change n_steps, pass it to load()"
             )
         rollout_buffer.reset()
-        self._behaviour = None
+        self._behaviour = self._context = None
         with self._reset_after_failure():
             callback.on_rollout_start()
+            self._current_networks()
             rollout = self._collect(env, callback, rollout_buffer)
             if rollout is None or not self._finish_rollout(rollout, rollout_buffer, callback):
                 return False
@@ -81,15 +95,17 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         return True
 
     def _collect(
-        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, step_env: StepFunction | None = None
+        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper | None = None
     ) -> Rollout | None:
         """
         Act in ``env``. A stock policy's values and log-probabilities are left for later, when one batch gives them all.
 
-        :param step_env: Steps ``env``, for a subclass that has something to do around each step.
+        :param stepper: For a subclass that has something to do around each step.
         """
         assert self._last_episode_starts is not None
-        networks, stepper = self._current_networks(), self._stepper(env, step_env)
+        networks, stepper = self._bound_networks(), stepper or self._stepper(env)
+        if (stepper.masks or stepper.state is not None) and (method := buffers.samples_itself(buffer)):
+            raise ValueError(f"{method} cannot be honoured with masks or memory, which its samples would lack")
         self._set_training_mode(False)
         rollout = Rollout(buffer.observations, buffer.buffer_size, self._last_episode_starts)
         noise = networks.family.noise(self._rng, buffer.buffer_size, env.num_envs)
@@ -99,8 +115,8 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
 
         for index, draw in enumerate(noise):
             if (latest := self._bound_networks()) is not networks:
-                if latest.family != networks.family:
-                    raise ValueError("the policy's methods were replaced within a rollout; do that in on_rollout_start")
+                if latest.family != networks.family or state_shape(latest.policy) != state_shape(networks.policy):
+                    raise ValueError("the policy's kind was changed within a rollout; do that in on_rollout_start")
                 networks = latest
                 self._set_training_mode(False)
             if self.use_sde and index % sde_period == 0:
@@ -108,20 +124,20 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
             inputs = stepper.inputs(self._last_obs)
             decision = networks.act(inputs, draw, self.use_sde)
             rollout.add_decision(inputs, decision)
-            step = stepper.step(decision.actions, self.num_timesteps + env.num_envs)
+            step = stepper.step(decision.actions, self.num_timesteps + env.num_envs, decision.state)
             self.num_timesteps += env.num_envs
 
             shown.moment = inputs, decision
             callback.update_locals(step.as_locals(index))
             go_on = callback.on_step()
             self._update_info_buffer(step.infos, step.dones)
-            self._last_obs, self._last_episode_starts = step.new_obs, step.dones
+            self._last_obs, self._last_episode_starts, self._last_state = step.new_obs, step.dones, decision.state
             if not go_on:
                 return None
             rollout.rewards[index] = step.rewards
             if stepper.ended:
                 rollout.dones[index] = step.dones
-                if truncations := stepper.cut_short(step):
+                if truncations := stepper.cut_short(inputs, step):
                     rollout.add_truncations(index, *truncations)
 
         rollout.finish(stepper.inputs(self._last_obs))
@@ -142,6 +158,8 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
             "log_probs": lambda _, decision: to_tensors(self._bound_networks().log_probs(decision), self.device),
             "values": values,
         }
+        if self.use_masking:
+            shown.computed["action_masks"] = lambda inputs, _: inputs.masks
         return shown
 
     def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
@@ -149,7 +167,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         networks, values = self._bound_networks(), rollout.decisions.values
         if values is None:
             self._behaviour, values = (networks.family, rollout.decisions.outputs), self._state_values(rollout.inputs)
-        rewards = rollout.rewards.copy()
+        self._context, rewards = rollout.inputs, rollout.rewards.copy()
         if rollout.finals.size:
             rewards[rollout.truncated] += self.gamma * self._state_values(rollout.finals)
         buffers.fill(buffer, rollout, rewards, values, networks.log_probs(rollout.decisions))
@@ -169,12 +187,24 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
     def _rollout_batch(self, networks: Networks, with_old: bool = True) -> Batch:
         """Return the rollout buffer's contents, ``with_old`` the distributions that chose the actions."""
         batch = buffers.contents(self.rollout_buffer, networks.family.action_dtype)
-        networks.prepare(batch.inputs)
+        is_recurrent = state_shape(networks.policy) is not None
+        if self.use_masking or is_recurrent:
+            if (context := self._context) is None:
+                raise RuntimeError("train() needs the masks and states that this model's collect_rollouts() keeps")
+            batch.inputs = batch.inputs._replace(masks=context.masks, state=context.state, starts=context.starts)
         behaviour, self._behaviour = self._behaviour, None
-        if with_old:
-            if behaviour is None or behaviour[0] != networks.family or buffers.samples_itself(self.rollout_buffer):
-                behaviour = networks.family, networks.actor(batch.inputs)
+        if (
+            with_old
+            and behaviour
+            and behaviour[0] == networks.family
+            and not buffers.samples_itself(self.rollout_buffer)
+        ):
             batch.old = networks.family(behaviour[1])
+        if is_recurrent:
+            batch = in_sequences(batch, self.rollout_buffer.n_envs, self.sequence_length)
+        networks.prepare(batch.inputs)
+        if with_old and batch.old is None:
+            batch.old = networks.family(networks.actor(batch.inputs))
         return batch
 
     def learn(

@@ -1,14 +1,16 @@
-"""SB3's actor-critic policies, made to honour a space's ``start`` and to survive ``policy.save``."""
+"""SB3's and sb3-contrib's policies, made to honour a space's ``start`` and to survive ``policy.save``."""
 
 from typing import Any
 
 import numpy as np
+from sb3_contrib import ppo_recurrent
 from stable_baselines3.common.policies import (
     ActorCriticCnnPolicy,
     ActorCriticPolicy,
     BasePolicy,
     MultiInputActorCriticPolicy,
 )
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter
@@ -48,8 +50,31 @@ class MultiInputPolicy(MlpPolicy, MultiInputActorCriticPolicy):
     """SB3's ``MultiInputActorCriticPolicy``."""
 
 
+class MlpLstmPolicy(MlpPolicy, ppo_recurrent.MlpLstmPolicy):  # type: ignore[misc]
+    """sb3-contrib's ``RecurrentActorCriticPolicy``."""
+
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        extractor = super().make_features_extractor()
+        # That of MultiDiscrete observations is a NumPy integer, which ``nn.LSTM`` refuses.
+        extractor._features_dim = int(extractor.features_dim)
+        return extractor
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        n_layers, _, size = self.lstm_hidden_state_shape
+        names = ("shared_lstm", "enable_critic_lstm", "lstm_kwargs")
+        memory = {"lstm_hidden_size": size, "n_lstm_layers": n_layers, **{name: getattr(self, name) for name in names}}
+        return {**super()._get_constructor_parameters(), **memory}
+
+
+class CnnLstmPolicy(MlpLstmPolicy, ppo_recurrent.CnnLstmPolicy):  # type: ignore[misc]
+    """sb3-contrib's ``RecurrentActorCriticCnnPolicy``."""
+
+
+class MultiInputLstmPolicy(MlpLstmPolicy, ppo_recurrent.MultiInputLstmPolicy):  # type: ignore[misc]
+    """sb3-contrib's ``RecurrentMultiInputActorCriticPolicy``."""
+
+
 POLICY_ALIASES: dict[str, type[BasePolicy]] = {
-    "MlpPolicy": MlpPolicy,
-    "CnnPolicy": CnnPolicy,
-    "MultiInputPolicy": MultiInputPolicy,
+    each.__name__: each
+    for each in (MlpPolicy, CnnPolicy, MultiInputPolicy, MlpLstmPolicy, CnnLstmPolicy, MultiInputLstmPolicy)
 }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sb3_extra.data.inputs import Inputs, Rows, slices
+from sb3_extra.data.sequences import numbered
 
 
 @dataclass
@@ -34,6 +35,14 @@ class Batch:
         old = None if self.old is None else self.old[rows]
         inputs, log_probs = self.inputs.take(rows), self.log_probs[rows]
         return Batch(inputs, log_probs, self.advantages[rows], self.returns[rows], self.values[rows], old)
+
+
+def in_sequences(batch: Batch, n_envs: int, longest: int | None) -> Batch:
+    """Reorder a rollout by env and then by step, and cut it into sequences that cross no episode's start."""
+    batch = batch[np.arange(len(batch)).reshape(-1, n_envs).T.ravel()]
+    restarts = batch.inputs.starts | (np.arange(len(batch)) % (len(batch) // n_envs) == 0)
+    batch.inputs = batch.inputs._replace(sequences=numbered(restarts, longest))
+    return batch
 
 
 def minibatches(batch: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:

@@ -1,6 +1,7 @@
 """All that a policy is given."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,28 +18,44 @@ class Inputs(NamedTuple):
 
     :param observations: Counted from zero, where they are discrete.
     :param actions: The actions to judge, as ``(rows, action dimensions)``.
+    :param masks: Which actions are legal.
+    :param state: A recurrent policy's memory before it sees the observation. It is zero where an episode ``starts``.
+    :param sequences: The number of each row's sequence, over which the memory is run anew from its first row's
+        ``state``. Without these, each row stands alone.
     """
 
     observations: Observations
     actions: Any = None
+    masks: Any = None
+    state: Any = None
+    starts: Any = None
+    sequences: Any = None
 
     @property
     def size(self) -> int:
         return count(self.observations)
 
     def take(self, rows: Rows) -> "Inputs":
-        return Inputs._make([field if field is None else take(field, rows) for field in self])
+        return Inputs(*[field if field is None else take(field, rows) for field in self])  # type: ignore[arg-type]
 
     def chunks(self, size: int) -> list[slice]:
-        """Split the rows into consecutive pieces."""
-        return slices(self.size, size)
+        """Split the rows into consecutive pieces of about this size. Sequences, which must lie together, stay whole."""
+        if self.sequences is None:
+            return slices(self.size, size)
+        firsts = np.flatnonzero(np.diff(self.sequences, prepend=-1, append=-1))
+        cuts = np.unique(firsts[np.searchsorted(firsts, [*range(0, self.size, size), self.size])])
+        return [slice(start, stop) for start, stop in pairwise(cuts.tolist())]
 
     def shuffled_rows(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.permutation(self.size)
+        if self.sequences is None:
+            return rng.permutation(self.size)
+        return np.argsort(rng.permutation(self.sequences.max() + 1)[self.sequences], kind="stable")
 
     def sampled_rows(self, factor: int, rng: np.random.Generator) -> np.ndarray:
-        """One row in ``factor``. At random: a stride that divides the number of envs would see some envs only."""
-        return self.shuffled_rows(rng)[::factor]
+        """One row, or sequence, in ``factor``. At random: a stride that divides the number of envs would miss some."""
+        if self.sequences is None:
+            return rng.permutation(self.size)[::factor]
+        return np.flatnonzero(np.isin(self.sequences, rng.permutation(self.sequences.max() + 1)[::factor]))
 
 
 def slices(n_rows: int, size: int) -> list[slice]:

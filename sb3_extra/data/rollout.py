@@ -16,12 +16,14 @@ class Decision(NamedTuple):
     :param outputs: The parameters of the distributions that they were drawn from, if this package drew them.
     :param values: V, if the policy's own ``forward`` drew them.
     :param log_probs: Likewise.
+    :param state: A recurrent policy's memory afterwards.
     """
 
     actions: np.ndarray
     outputs: Any = None
     values: Any = None
     log_probs: Any = None
+    state: Any = None
 
 
 def merge_leading(array: np.ndarray) -> np.ndarray:
@@ -52,10 +54,14 @@ class Rollout:
         #: Where a time limit cut an episode short, so that it has a future value.
         self.truncated = np.zeros_like(self.dones)
         self._decisions: list[Decision] = []
+        self._contexts: list[Inputs] = []
         self._finals: list[Inputs] = []
 
     def add_decision(self, inputs: Inputs, decision: Decision) -> None:
         self.observations = map_observations(self._write, self.observations, inputs.observations)
+        if inputs.masks is not None or inputs.state is not None:
+            self._contexts.append(inputs._replace(observations=None))  # type: ignore[arg-type]
+            decision = decision._replace(state=None)  # the next inputs hold it
         self._decisions.append(decision)
 
     def _write(self, store: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -76,7 +82,9 @@ class Rollout:
 
     def finish(self, last: Inputs) -> None:
         self.decisions = join(self._decisions)
-        self.inputs = Inputs(map_observations(merge_leading, self.observations), self.decisions.actions)
+        observations = map_observations(merge_leading, self.observations)
+        context = join(self._contexts) if self._contexts else Inputs(observations)
+        self.inputs = context._replace(observations=observations, actions=self.decisions.actions)
         self.last = self._like_rows(last)
         self.finals = join(self._finals) if self._finals else self.last.take(slice(0))
-        del self._decisions, self._finals
+        del self._decisions, self._contexts, self._finals

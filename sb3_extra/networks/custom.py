@@ -9,13 +9,16 @@ import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.masks import MaskLayout
 from sb3_extra.data.rollout import Decision
+from sb3_extra.data.sequences import padding
 from sb3_extra.networks.autograd import TorchNetworks, TorchPass
 from sb3_extra.networks.customisation import SAMPLING, overridden
 from sb3_extra.networks.distributions import Geometry
+from sb3_extra.networks.memory import from_rnn_states, to_rnn_states
 from sb3_extra.networks.reported import Estimated, ReportedFamily
 from sb3_extra.networks.sb3_distributions import bases_of, geometry_of, parameters_of
-from sb3_extra.networks.tensors import action_tensor, seeded, to_numpy, to_tensors
+from sb3_extra.networks.tensors import action_tensor, masking, seeded, to_numpy, to_tensors
 
 _PROBED_ROWS = 32
 
@@ -29,6 +32,15 @@ class CustomNetworks(TorchNetworks):
         super().__init__(policy)
         self.family = ReportedFamily()
 
+    def _call(self, method: Callable[..., Any], inputs: Inputs, *actions: th.Tensor, side: str | None = None) -> Any:
+        """Call one of the policy's methods. A recurrent one takes the states of one ``side``, or of both."""
+        memory: tuple[Any, ...] = ()
+        if inputs.state is not None:
+            states, starts = to_rnn_states(inputs.state, self._device), inputs.starts.astype(np.float32)
+            memory = getattr(states, side) if side else states, to_tensors(starts, self._device)
+        with masking(self.policy, inputs.masks):
+            return method(to_tensors(inputs.observations, self._device), *actions, *memory)
+
     def explore(self, rng: np.random.Generator, n_envs: int) -> None:
         with seeded(int(rng.integers(2**63)), self._device), th.no_grad():
             self.policy.reset_noise(n_envs)
@@ -38,23 +50,27 @@ class CustomNetworks(TorchNetworks):
         with seeded(noise.item(0), self._device):
             if not use_sde and getattr(self.policy, "use_sde", False):
                 self.policy.reset_noise(inputs.size)
-            actions, values, log_probs = map(to_numpy, self.policy(to_tensors(inputs.observations, self._device)))
+            results = self._call(self.policy, inputs)
         # Copies, as the policy may write its next results into the same tensors.
-        return Decision(actions.reshape(inputs.size, -1).copy(), None, values.flatten(), log_probs.flatten())
+        actions, values, log_probs = (to_numpy(each).copy() for each in results[:3])
+        actions = actions.reshape(inputs.size, -1)
+        if inputs.masks is not None and not MaskLayout(self.policy.action_space).allows(inputs.masks, actions):
+            raise ValueError(
+                f"{type(self.policy).__name__}.forward chose an action that its mask rules out. Masks act on the "
+                "outputs of action_net, which it must use as logits"
+            )
+        state = None if inputs.state is None else from_rnn_states(results[3])
+        return Decision(actions, None, values.ravel(), log_probs.ravel(), state)
 
     @th.no_grad()
     def values(self, inputs: Inputs) -> np.ndarray:
-        chunks = (inputs.take(rows).observations for rows in inputs.chunks(self.critic.chunk_size))
-        values = [self.policy.predict_values(to_tensors(each, self._device)) for each in chunks]
-        return to_numpy(th.cat(values)).ravel()
+        chunks = (inputs.take(rows) for rows in inputs.chunks(self.critic.chunk_size))
+        return to_numpy(th.cat([self._call(self.policy.predict_values, each, side="vf") for each in chunks])).ravel()
 
     def _evaluate(self, inputs: Inputs) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         """Values, log-probabilities and entropies as columns. As in SB3, a missing entropy is estimated."""
-        observations, actions = (
-            to_tensors(inputs.observations, self._device),
-            action_tensor(self.policy, inputs.actions),
-        )
-        values, log_prob, entropy = self.policy.evaluate_actions(observations, actions)
+        actions = action_tensor(self.policy, inputs.actions)
+        values, log_prob, entropy = self._call(self.policy.evaluate_actions, inputs, actions)
         log_prob = log_prob.reshape(-1, 1)
         if entropy is not None and entropy.numel() != len(log_prob):  # SB3 uses only its mean
             entropy = entropy.mean().expand_as(log_prob)
@@ -66,9 +82,14 @@ class CustomNetworks(TorchNetworks):
         columns = self._evaluate(inputs)
         if getattr(shared, "distribution", None) is not before:
             return columns, shared
-        return columns, self.policy.get_distribution(to_tensors(inputs.observations, self._device))
+        distribution = self._call(self.policy.get_distribution, inputs, side="pi")
+        return columns, distribution if inputs.state is None else distribution[0]
 
     def _all_outputs(self, inputs: Inputs) -> tuple[th.Tensor, th.Tensor]:
+        if inputs.sequences is not None:  # sb3-contrib's policies take sequences of one length, and a state for each
+            firsts, sources, places = padding(inputs.sequences)
+            actor, critic = self._all_outputs(inputs.take(sources)._replace(state=inputs.state[firsts], sequences=None))
+            return actor[places], critic[places]
         if self.family.geometry is Estimated:
             values, log_prob, entropy = self._evaluate(inputs)
             return th.cat((log_prob, entropy, log_prob), dim=1), values
@@ -79,17 +100,17 @@ class CustomNetworks(TorchNetworks):
         return self._all_outputs(inputs)[0]
 
     def _critic_outputs(self, inputs: Inputs) -> th.Tensor:
-        return self._evaluate(inputs)[0]
+        return self._all_outputs(inputs)[1]
 
     def run(self, inputs: Inputs) -> TorchPass:
         return TorchPass(self.policy, *self._all_outputs(inputs))
 
     def prepare(self, inputs: Inputs) -> None:
         super().prepare(inputs)
-        self.family = ReportedFamily()
+        self.family, probed = ReportedFamily(), inputs.take(slice(_PROBED_ROWS))._replace(sequences=None)
         # SB3 trains without ``get_distribution`` and its kin, so they may fail in any way. The estimate needs none.
         with suppress(Exception):
-            self.family = ReportedFamily(self._exact_geometry(inputs.take(slice(_PROBED_ROWS))) or Estimated)
+            self.family = ReportedFamily(self._exact_geometry(probed) or Estimated)
 
     def _exact_geometry(self, inputs: Inputs) -> Callable[[np.ndarray], Geometry] | None:
         """

@@ -6,11 +6,11 @@ from typing import Any
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 #: The modules whose methods this package knows, and so may compute in its own way.
-KNOWN = ("stable_baselines3.",)
+KNOWN = ("stable_baselines3.", "sb3_contrib.common.recurrent.")
 
 #: The methods that give a policy's results, and those that they call on the way.
 RESULTS = ("forward", "evaluate_actions", "get_distribution", "predict_values")
-_STEPS = ("extract_features", "_get_action_dist_from_latent", "reset_noise")
+_STEPS = ("extract_features", "_get_action_dist_from_latent", "reset_noise", "_process_sequence")
 _BODY = ("forward", "forward_actor", "forward_critic")
 SAMPLING = ("sample", "get_actions", "log_prob", "entropy", "get_noise", "sample_weights")
 

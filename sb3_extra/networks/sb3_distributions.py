@@ -9,11 +9,9 @@ from stable_baselines3.common import distributions as sb3
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch.distributions import Bernoulli, Beta, Categorical, Independent, Normal, TransformedDistribution
 
+from sb3_extra.data.masks import LOWEST_LOGIT
 from sb3_extra.networks import reported
 from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, Family, GaussianFamily, Geometry
-
-# A policy that masks actions gives logits of -inf, and 0 * inf would spoil the KL and the entropy.
-_LOWEST_LOGIT = -1e30
 
 
 def family_of(distribution: sb3.Distribution) -> Family:
@@ -44,7 +42,8 @@ def parameters_of(bases: list[Any]) -> th.Tensor:
     elif isinstance(first, Beta):
         columns = [first.concentration1, first.concentration0]
     else:
-        columns = [each.logits.clamp(min=_LOWEST_LOGIT) for each in bases]
+        # A policy that masks actions by itself gives infinite logits.
+        columns = [each.logits.clamp(LOWEST_LOGIT, -LOWEST_LOGIT) for each in bases]
     return th.cat([each.reshape(len(each), -1) for each in columns], dim=1)
 
 

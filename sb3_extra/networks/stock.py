@@ -9,12 +9,14 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 
 from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.masks import mask_logits
 from sb3_extra.data.rollout import Decision
 from sb3_extra.networks.autograd import TorchNetworks, TorchPass
 from sb3_extra.networks.customisation import SAMPLING, overridden
 from sb3_extra.networks.distributions import Family
+from sb3_extra.networks.memory import Recall, from_rnn_states
 from sb3_extra.networks.sb3_distributions import bases_of, family_of, geometry_of, parameters_of
-from sb3_extra.networks.tensors import to_numpy, to_tensors
+from sb3_extra.networks.tensors import masking, to_numpy, to_tensors
 
 
 class StockNetworks(TorchNetworks):
@@ -37,38 +39,58 @@ class StockNetworks(TorchNetworks):
         tensors = to_tensors(inputs.observations, self._device)
         return tensors.contiguous(memory_format=th.channels_last) if self._channels_last else tensors
 
-    def _parameters(self, latent: th.Tensor) -> th.Tensor:
-        return parameters_of(bases_of(self.policy._get_action_dist_from_latent(latent)))
+    def _bases(self, latent: th.Tensor) -> list[Any]:
+        return bases_of(self.policy._get_action_dist_from_latent(latent))
+
+    def _parameters(self, latent: th.Tensor, inputs: Inputs) -> th.Tensor:
+        # Masked before torch normalises the logits, and again for a policy that changes them on the way.
+        with masking(self.policy, inputs.masks):
+            parameters = parameters_of(self._bases(latent))
+        if inputs.masks is None:
+            return parameters
+        return mask_logits(parameters, to_tensors(inputs.masks, self._device), th.where)
+
+    def _recall(self, inputs: Inputs) -> Recall | None:
+        return None if inputs.state is None else Recall(self.policy, inputs, self._device)  # type: ignore[arg-type]
+
+    def _features(self, inputs: Inputs, extractor: Any) -> th.Tensor:
+        return BaseModel.extract_features(self.policy, self._observations(inputs), extractor)
 
     def _actor_outputs(self, inputs: Inputs) -> th.Tensor:
-        features = BaseModel.extract_features(
-            self.policy, self._observations(inputs), self.policy.pi_features_extractor
-        )
-        return self._parameters(self.policy.mlp_extractor.forward_actor(features))
+        features = self._features(inputs, self.policy.pi_features_extractor)
+        if recall := self._recall(inputs):
+            features = recall.actor(features)
+        return self._parameters(self.policy.mlp_extractor.forward_actor(features), inputs)
 
     def _critic_outputs(self, inputs: Inputs) -> th.Tensor:
-        features = BaseModel.extract_features(
-            self.policy, self._observations(inputs), self.policy.vf_features_extractor
-        )
+        features = self._features(inputs, self.policy.vf_features_extractor)
+        if recall := self._recall(inputs):
+            features = recall.critic(features)
         return self.policy.value_net(self.policy.mlp_extractor.forward_critic(features))
+
+    def _both_features(self, inputs: Inputs, recall: Recall | None) -> tuple[th.Tensor, th.Tensor]:
+        features = self.policy.extract_features(self._observations(inputs))
+        actor, critic = features if isinstance(features, tuple) else (features, features)
+        return (actor, critic) if recall is None else (recall.actor(actor), recall.critic(critic))
 
     def _all_outputs(self, inputs: Inputs) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         """The actor's and the critic's outputs, and the critic's features, by the steps of SB3's ``forward``."""
-        body, features = self.policy.mlp_extractor, self.policy.extract_features(self._observations(inputs))
-        if isinstance(features, tuple):
-            actor, critic, features = body.forward_actor(features[0]), body.forward_critic(features[1]), features[1]
-        else:
-            actor, critic = body(features)
-        return self._parameters(actor), self.policy.value_net(critic), features
+        body, (features, own) = self.policy.mlp_extractor, self._both_features(inputs, self._recall(inputs))
+        actor, critic = body(own) if own is features else (body.forward_actor(features), body.forward_critic(own))
+        return self._parameters(actor, inputs), self.policy.value_net(critic), own
 
     def run(self, inputs: Inputs) -> TorchPass:
         return TorchPass(self.policy, *self._all_outputs(inputs))
 
+    @th.no_grad()
     def act(self, inputs: Inputs, noise: np.ndarray, use_sde: bool = False) -> Decision:
-        outputs = self.actor.outputs(inputs)
-        if use_sde:
-            return Decision(to_numpy(self.policy.action_dist.sample()), outputs)
-        return Decision(self.family.sample(outputs, noise), outputs)
+        if recall := self._recall(inputs):  # the critic's memory must move on too
+            latent = self.policy.mlp_extractor.forward_actor(self._both_features(inputs, recall)[0])
+            outputs, state = to_numpy(self._parameters(latent, inputs)), from_rnn_states(recall.states)
+        else:
+            outputs, state = to_numpy(self._actor_outputs(inputs)), None
+        actions = to_numpy(self.policy.action_dist.sample()) if use_sde else self.family.sample(outputs, noise)
+        return Decision(actions, outputs, state=state)
 
 
 class SteppedNetworks(StockNetworks):
@@ -80,7 +102,7 @@ class SteppedNetworks(StockNetworks):
     def _observations(self, inputs: Inputs) -> Any:
         return to_tensors(inputs.observations, self._device)
 
-    def _parameters(self, latent: th.Tensor) -> th.Tensor:
+    def _bases(self, latent: th.Tensor) -> list[Any]:
         distribution = self.policy._get_action_dist_from_latent(latent)
         bases = bases_of(distribution)
         method = overridden(distribution, SAMPLING)
@@ -89,7 +111,7 @@ class SteppedNetworks(StockNetworks):
                 f"{method or type(distribution).__name__ + '.proba_distribution'} cannot be honoured: this algorithm "
                 "needs the distribution that SB3 has for the action space. Use PPO or the TRPO family"
             )
-        return parameters_of(bases)
+        return bases
 
     def _actor_outputs(self, inputs: Inputs) -> th.Tensor:
         return self._all_outputs(inputs)[0]

@@ -20,7 +20,7 @@ class PPOPenalty(ProximalAlgorithm):
 
     The penalty's current weight is ``model.beta``.
 
-    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a policy class.
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", "MlpLstmPolicy" and its kin, or a policy class.
     :param env: The env to learn from, or its id.
     :param learning_rate: The optimiser's learning rate, or a schedule.
     :param n_steps: Steps per env in each rollout.
@@ -42,6 +42,8 @@ class PPOPenalty(ProximalAlgorithm):
     :param sde_sample_freq: Steps between draws of gSDE's noise; -1 draws once per rollout.
     :param rollout_buffer_class: A subclass of SB3's rollout buffer to use.
     :param rollout_buffer_kwargs: Arguments for it.
+    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
     :param tensorboard_log: The folder for TensorBoard logs.
@@ -87,6 +89,8 @@ class PPOPenalty(ProximalAlgorithm):
         sde_sample_freq: int = -1,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
         rollout_buffer_kwargs: dict[str, Any] | None = None,
+        use_masking: bool = False,
+        sequence_length: int | None = None,
         fast_path: bool = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -100,6 +104,8 @@ class PPOPenalty(ProximalAlgorithm):
             policy,
             env,
             fast_path,
+            use_masking,
+            sequence_length,
             learning_rate=learning_rate,
             n_steps=n_steps,
             gamma=gamma,

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import stable_baselines3 as sb3
 import torch as th
+from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
@@ -17,6 +18,8 @@ from sb3_extra.networks.seam import Networks
 from sb3_extra.ppo_penalty._objective import Objective, Terms, approximate_kl
 from sb3_extra.ppo_penalty._proximal import ProximalAlgorithm
 
+_THEIR_POLICIES = {**sb3.PPO.policy_aliases, **RecurrentPPO.policy_aliases}
+
 
 class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
     """
@@ -24,7 +27,7 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
 
     It is a subclass of SB3's PPO, with its arguments and their meanings, and each opens the other's files.
 
-    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a policy class.
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", "MlpLstmPolicy" and its kin, or a policy class.
     :param env: The env to learn from, or its id.
     :param learning_rate: The optimiser's learning rate, or a schedule.
     :param n_steps: Steps per env in each rollout.
@@ -49,6 +52,8 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
     :param verbose: 0 for silence, 1 for logs and the choice of path.
     :param seed: The seed of the weights, the sampling and the env.
     :param device: The device to run on.
+    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
     """
 
@@ -60,7 +65,7 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
         "target_kl": real(0, ends="[]").or_none(),
     }
     _sb3_attributes = ("clip_range", "n_epochs")
-    _policy_substitutes: ClassVar[dict[type, str]] = {each: alias for alias, each in sb3.PPO.policy_aliases.items()}
+    _policy_substitutes: ClassVar[dict[type, str]] = {each: alias for alias, each in _THEIR_POLICIES.items()}
 
     def __init__(
         self,
@@ -91,12 +96,16 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        use_masking: bool = False,
+        sequence_length: int | None = None,
         fast_path: bool = True,
     ) -> None:
         super().__init__(
             policy,
             env,
             fast_path,
+            use_masking,
+            sequence_length,
             learning_rate=learning_rate,
             # SB3's constructor computes with these three, and its assertions do not name a value.
             n_steps=self.argument_rules["n_steps"].check("n_steps", n_steps),
@@ -127,7 +136,7 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
 
     def _saved_policy_class(self) -> Any:
         # SB3 opens no alias, and none of this package's classes.
-        return sb3.PPO.policy_aliases.get(super()._saved_policy_class(), self.policy_class)
+        return _THEIR_POLICIES.get(super()._saved_policy_class(), self.policy_class)
 
     def _epoch(self, networks: Networks, batch: Batch) -> Iterable[Batch]:
         if buffers.samples_itself(self.rollout_buffer):

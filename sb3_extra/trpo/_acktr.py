@@ -43,6 +43,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
     :param normalize_advantage: Whether to standardise the advantages.
     :param rollout_buffer_class: A subclass of SB3's rollout buffer to use.
     :param rollout_buffer_kwargs: Arguments for it.
+    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
     :param fast_path: Whether plain MLP policies act in NumPy. K-FAC itself always runs on torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
     :param tensorboard_log: The folder for TensorBoard logs.
@@ -64,6 +65,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         "normalize_advantage": FLAG,
     }
     _steps_optimizer = False
+    _without_memory = "K-FAC has no factors for an LSTM"
 
     def __init__(
         self,
@@ -85,6 +87,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         normalize_advantage: bool = False,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
         rollout_buffer_kwargs: dict[str, Any] | None = None,
+        use_masking: bool = False,
         fast_path: bool = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -98,6 +101,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
             policy,
             env,
             fast_path,
+            use_masking,
             learning_rate=learning_rate,
             n_steps=n_steps,
             gamma=gamma,

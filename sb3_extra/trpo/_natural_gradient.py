@@ -47,6 +47,8 @@ class SharedArguments(TypedDict, total=False):
     sde_sample_freq: int
     rollout_buffer_class: type[RolloutBuffer] | None
     rollout_buffer_kwargs: dict[str, Any] | None
+    use_masking: bool
+    sequence_length: int | None
     fast_path: bool
     stats_window_size: int
     tensorboard_log: str | None
@@ -75,7 +77,7 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
     """
     Steps the actor along the natural gradient, then fits the critic.
 
-    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a policy class.
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", "MlpLstmPolicy" and its kin, or a policy class.
     :param env: The env to learn from, or its id.
     :param learning_rate: The critic's learning rate, or a schedule.
     :param n_steps: Steps per env in each rollout.
@@ -96,6 +98,8 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
     :param sde_sample_freq: Steps between draws of gSDE's noise; -1 draws once per rollout.
     :param rollout_buffer_class: A subclass of SB3's rollout buffer to use.
     :param rollout_buffer_kwargs: Arguments for it.
+    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
     :param tensorboard_log: The folder for TensorBoard logs.
@@ -141,6 +145,8 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         sde_sample_freq: int = -1,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
         rollout_buffer_kwargs: dict[str, Any] | None = None,
+        use_masking: bool = False,
+        sequence_length: int | None = None,
         fast_path: bool = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -154,6 +160,8 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
             policy,
             env,
             fast_path,
+            use_masking,
+            sequence_length,
             learning_rate=learning_rate,
             n_steps=n_steps,
             gamma=gamma,

@@ -23,7 +23,7 @@ from sb3_extra.networks.custom import CustomNetworks
 from sb3_extra.trpo._natural_gradient import SharedArguments
 from sb3_extra.trpo._surrogates import Vine
 from sb3_extra.trpo._trpo import TRPO
-from sb3_extra.vec_env._stepper import Step, StepFunction, Stepper
+from sb3_extra.vec_env._stepper import Step, Stepper
 from sb3_extra.vec_env._time_travel import TimeTraveller
 
 
@@ -62,6 +62,8 @@ class VineTRPO(TRPO):
         "branch_length": integer(1),
     }
 
+    _without_memory = "a branch would have to carry the memory of every step before it"
+
     _vine: Vine | None = None
 
     def __init__(
@@ -87,7 +89,7 @@ class VineTRPO(TRPO):
         return [*super()._excluded_save_params(), "_traveller", "_branch_steps", "_vine"]
 
     def _collect(
-        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, step_env: StepFunction | None = None
+        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper | None = None
     ) -> Rollout | None:
         if method := buffers.samples_itself(buffer):
             raise ValueError(f"{method} cannot be honoured: VineTRPO must know which row each branch starts from")
@@ -101,7 +103,7 @@ class VineTRPO(TRPO):
                 self._traveller.save(time)
             return env.step(actions)
 
-        return super()._collect(env, callback, buffer, save_and_step)
+        return super()._collect(env, callback, buffer, self._stepper(env, save_and_step))
 
     def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
         super()._finish_rollout(rollout, buffer, callback)
@@ -109,18 +111,22 @@ class VineTRPO(TRPO):
         shown = self._step_locals(callback)
         at_the_end = {name: value for name, value in dict.items(shown) if name in Step._fields or name == "n_steps"}
         moment = shown.moment
+        n_listed = self._n_listed_actions(rollout.inputs.take(rows[times].ravel()))
         try:
             with self._traveller.detour() as step:
                 stepper = self._stepper(self._traveller.env, step)
-                vines = [self._grow(time, rollout.inputs.take(rows[time]), stepper, callback) for time in times]
+                vines = [
+                    self._grow(time, rollout.inputs.take(rows[time]), n_listed, stepper, callback) for time in times
+                ]
         except _StopRequestedError:
             return False
         shown.moment = moment
         callback.update_locals(at_the_end)
         actions, log_proposal, returns = (np.concatenate(part, axis=1) for part in zip(*vines, strict=True))
-        advantages = returns - returns.mean(axis=0)
+        counts = np.isfinite(log_proposal)
+        advantages = returns - returns.mean(axis=0, where=counts)
         if self.normalize_advantage:
-            advantages /= advantages.std() + 1e-8
+            advantages /= advantages.std(where=counts) + 1e-8
         self._vine = Vine(rows[times].ravel(), actions, log_proposal, advantages)
         return True
 
@@ -135,26 +141,36 @@ class VineTRPO(TRPO):
         value, slopes = self._vine.surrogate(log_prob[len(batch) :])
         return value, np.pad(slopes, (len(batch), 0))
 
-    def _first_decisions(self, inputs: Inputs) -> tuple[list[Decision], np.ndarray]:
-        """Return the actions to try in these states, and their log q."""
-        networks, space = self._bound_networks(), self.action_space
+    def _legal(self, inputs: Inputs) -> np.ndarray:
+        return np.ones((inputs.size, spaces.flatdim(self.action_space)), bool) if inputs.masks is None else inputs.masks
+
+    def _n_listed_actions(self, inputs: Inputs) -> int:
+        """The most legal actions in any of these states, if each is to be tried once; or else 0."""
         # A policy's own ``forward`` may rule actions out, so it must choose them.
-        if (
-            isinstance(space, spaces.Discrete)
-            and space.n <= self.n_branches
-            and not isinstance(networks, CustomNetworks)
-        ):
-            outputs = networks.actor.outputs(inputs)
-            tries = [Decision(np.full((self.n_envs, 1), action), outputs) for action in range(space.n)]
-            return tries, np.zeros((len(tries), self.n_envs))
-        tries = [networks.act(inputs, draw) for draw in networks.family.noise(self._rng, self.n_branches, self.n_envs)]
-        return tries, np.stack([networks.log_probs(each) for each in tries])
+        if not isinstance(self.action_space, spaces.Discrete) or isinstance(self._bound_networks(), CustomNetworks):
+            return 0
+        most = int(self._legal(inputs).sum(axis=1).max())
+        return most if most <= self.n_branches else 0
+
+    def _first_decisions(self, inputs: Inputs, n_listed: int) -> tuple[list[Decision], np.ndarray]:
+        """Return the actions to try in these states, and their log q."""
+        networks = self._bound_networks()
+        if not n_listed:
+            draws = networks.family.noise(self._rng, self.n_branches, self.n_envs)
+            tries = [networks.act(inputs, draw) for draw in draws]
+            return tries, np.stack([networks.log_probs(each) for each in tries])
+        legal, outputs = self._legal(inputs), networks.actor.outputs(inputs)
+        listed = np.argsort(~legal, axis=1, kind="stable")[:, :n_listed].T
+        # A state with fewer legal actions repeats its first, with a weight of zero.
+        counts = np.arange(n_listed)[:, None] < legal.sum(axis=1)
+        tries = [Decision(actions[:, None], outputs) for actions in np.where(counts, listed, listed[0])]
+        return tries, np.where(counts, 0.0, np.inf)
 
     def _grow(
-        self, time: int, inputs: Inputs, stepper: Stepper, callback: BaseCallback
+        self, time: int, inputs: Inputs, n_listed: int, stepper: Stepper, callback: BaseCallback
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Branch from every env's state at ``time``. Return the first actions, their log q and their returns."""
-        tries, log_proposal = self._first_decisions(inputs)
+        tries, log_proposal = self._first_decisions(inputs, n_listed)
         # Common random numbers: the policy's noise is shared here, and the env's generator is in the snapshot.
         noise = self._bound_networks().family.noise(self._rng, self.branch_length - 1, self.n_envs)
         returns = []
@@ -181,7 +197,7 @@ class VineTRPO(TRPO):
             returns += discounts * step.rewards.astype(np.float32)  # as the rollout buffer holds them
             discounts *= self.gamma
             if stepper.ended:
-                if truncations := stepper.cut_short(step):
+                if truncations := stepper.cut_short(inputs, step):
                     envs, finals = truncations
                     returns[envs] += discounts[envs] * self._state_values(finals)
                 discounts[step.dones] = 0.0

@@ -7,11 +7,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_extra.vec_env._batched import BatchedVecEnv
 from sb3_extra.vec_env._snapshots import Restore, has_own_snapshots, save_attributes, save_wrapper, simulator_saver
+from sb3_extra.vec_env._visits import visit
 
 _KEEPER = "_sb3_extra_keeper"
 
@@ -82,15 +83,6 @@ def _give_keeper(env: gym.Env) -> bool:
     return True
 
 
-class _GivesKeeper(type):
-    def __instancecheck__(cls, env: Any) -> bool:
-        return _give_keeper(env)
-
-
-class _Visitor(gym.Wrapper, metaclass=_GivesKeeper):
-    """``env_is_wrapped`` tests each env against a class. No other call hands a worker's env to our code."""
-
-
 class TimeTraveller:
     """
     Snapshots all envs of a VecEnv at once, with their wrappers.
@@ -108,8 +100,7 @@ class TimeTraveller:
             raise ValueError("VineTRPO cannot restore the envs in a BatchedVecEnv. Use make_vec_env, or TRPO")
         self._inner, self._keeper = env, _Keeper(wrappers)
         self._normalizers = [wrapper for wrapper in wrappers if isinstance(wrapper, VecNormalize)]
-        reached = map(_give_keeper, env.envs) if isinstance(env, DummyVecEnv) else env.env_is_wrapped(_Visitor)
-        if not all(reached):
+        if not all(visit(env, _give_keeper)):
             raise ValueError(
                 f"VineTRPO cannot reach the envs in {type(env).__name__}. "
                 "Wrap each in Monitor, as make_vec_env does, or use DummyVecEnv"

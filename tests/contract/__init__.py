@@ -15,13 +15,15 @@ from tests.contract.inputs import InputContract
 from tests.contract.pipelines import PipelineContract
 
 
-def contract(algorithm, refused_actions=(), steps=64, **settings):
+def contract(algorithm, refused_actions=(), refuses_memory=False, steps=64, **settings):
     """
     :param algorithm: The class.
     :param refused_actions: The kinds of action space that it must refuse.
+    :param refuses_memory: Whether it must refuse recurrent policies.
     :param steps: Enough timesteps for a few updates in two envs with episodes of five steps.
     :param settings: Arguments that make it small.
     """
     attributes = {"algorithm": algorithm, "refused_actions": refused_actions, "steps": steps, "settings": settings}
+    attributes["refuses_memory"] = refuses_memory
     parts = ArgumentContract, InputContract, FailureContract, FileContract, CallbackContract, PipelineContract
     return type(f"{algorithm.__name__}Contract", (*parts, IdiomContract), attributes)

@@ -56,6 +56,7 @@ def first_coordinate(observation, info):
 
 NOT_FOR_LEARNING = {
     *("policy", "env", "_init_setup_model"),
+    "use_masking",  # the envs of the masked variants refuse what it rules out
     *("stats_window_size", "tensorboard_log", "verbose"),
     *("fast_path", "device", "n_workers", "backend", "env_factory", "worker_timeout", "ray_address"),
 }
@@ -79,6 +80,7 @@ CHANGES = {
     "sde_sample_freq": Change(-1, 2, use_sde=True),
     "rollout_buffer_class": Change(None, TiltedBuffer),
     "rollout_buffer_kwargs": Change(None, {"tilt": 2.0}, rollout_buffer_class=TiltedBuffer),
+    "sequence_length": Change(None, 2, policy="MlpLstmPolicy", policy_kwargs={"lstm_hidden_size": 4}),
     # PPO
     "PPOPenalty.target_kl": Change(0.05, 1e-7, learning_rate=0.01),
     "PPO.target_kl": Change(0.05, 1e-9, learning_rate=0.01),
@@ -166,6 +168,8 @@ class ArgumentContract(ContractBase):
     def result_with(self, name, value, fast_path):
         """The weights, and the last actions: a population can change while its elite stays."""
         change = self.change_of(name)
+        if "Lstm" in change.policy:
+            self.require_memory()
         given = {key: each for key, each in change.given.items() if self.takes(key)}
         arguments = {"policy_kwargs": {"net_arch": [8]}, "fast_path": fast_path, **given, name: value}
         env = toy_envs(**change.env)

@@ -6,11 +6,12 @@ from stable_baselines3.common import callbacks
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from tests.contract.base import ContractBase
+from tests.contract.base import IN_EVERY_VARIANT, ContractBase
 from tests.helpers import History, Hook, toy_envs, weights
 
 
 class CallbackContract(ContractBase):
+    @IN_EVERY_VARIANT
     def test_on_step_fires_once_per_n_envs_timesteps_with_the_usual_locals(self):
         timesteps = []
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
-from tests.contract.base import ContractBase
+from tests.contract.base import IN_EVERY_VARIANT, ContractBase
 from tests.helpers import Hook, ToyEnv, toy_envs, weights
 
 
@@ -44,6 +44,7 @@ class Retyped(gym.ObservationWrapper):
 
 class FailureContract(ContractBase):
     @pytest.mark.parametrize("culprit", ["env", "callback"])
+    @IN_EVERY_VARIANT
     def test_learning_after_a_failure_stores_no_false_transition(self, culprit):
         model = self.make(toy_envs(3, Clock, length=1000 if self.takes("n_steps") else 9, terminates=True))
         model.env.envs[2].unwrapped.fails_at = 2 if culprit == "env" else None

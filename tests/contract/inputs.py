@@ -10,7 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from tests.contract.base import ContractBase
+from tests.contract.base import IN_EVERY_VARIANT, ContractBase
 from tests.helpers import IMAGE, VECTOR, Hook, ToyEnv, toy_envs, weights
 
 ACTION_SPACES = {
@@ -77,6 +77,7 @@ class FinalObservationEnv(ToyEnv):
 class InputContract(ContractBase):
     @pytest.mark.parametrize("fast_path", [True, False])
     @pytest.mark.parametrize("name", ACTION_SPACES)
+    @IN_EVERY_VARIANT
     def test_action_spaces(self, name, fast_path):
         space = ACTION_SPACES[name]
         env = toy_envs(action_space=space)
@@ -95,6 +96,7 @@ class InputContract(ContractBase):
                 assert space.contains(action.astype(space.dtype))
 
     @pytest.mark.parametrize("name", OBSERVATION_SPACES)
+    @IN_EVERY_VARIANT
     def test_observation_spaces(self, name):
         policy, space = OBSERVATION_SPACES[name]
         model = self.make(toy_envs(observation_space=space), policy)
@@ -188,6 +190,7 @@ class InputContract(ContractBase):
             assert np.isfinite(weights(self.trained(env, fast_path=fast_path))).all()
 
     @pytest.mark.parametrize("terminates", [False, True])
+    @IN_EVERY_VARIANT
     def test_only_a_time_limit_bootstraps_from_the_final_observation(self, terminates):
         one, other = (
             weights(self.trained(toy_envs(env_class=FinalObservationEnv, final=final, terminates=terminates)))

@@ -7,7 +7,7 @@ import pytest
 import torch as th
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
-from tests.contract.base import ContractBase
+from tests.contract.base import IN_EVERY_VARIANT, ContractBase
 from tests.helpers import SmallExtractor, toy_envs, weights
 
 
@@ -22,12 +22,14 @@ class PipelineContract(ContractBase):
         [VecNormalize, lambda env: VecFrameStack(env, 2), lambda env: VecFrameStack(VecNormalize(env), 2)],
         ids=["normalize", "stack", "normalize-then-stack"],
     )
+    @IN_EVERY_VARIANT
     def test_vec_wrappers(self, wrap):
         model = self.make(wrap(toy_envs()))
         before = weights(model)
         assert np.isfinite(weights(model.learn(self.steps))).all()
         assert not np.array_equal(weights(model), before)
 
+    @IN_EVERY_VARIANT
     def test_subprocess_envs_give_the_same_weights(self):
         env = toy_envs(vec_env_cls=subprocess_envs)
         try:
@@ -49,6 +51,16 @@ class PipelineContract(ContractBase):
         model.learn(self.steps)
         assert th.equal(frozen, before)
         assert not np.array_equal(weights(model), all_before)
+
+    def test_a_recurrent_policy_is_trained_or_refused_by_name(self):
+        self.require("use_masking")
+        if self.refuses_memory:
+            with pytest.raises(ValueError, match=r"does not support the recurrent.*MlpLstmPolicy"):
+                self.make(policy="MlpLstmPolicy")
+            return
+        model = self.make(policy="MlpLstmPolicy", policy_kwargs={"lstm_hidden_size": 4})
+        before = model.policy.lstm_actor.weight_hh_l0.detach().clone()
+        assert not th.equal(model.learn(self.steps).policy.lstm_actor.weight_hh_l0, before)
 
     def test_says_which_path_it_took(self, capsys):
         self.trained(verbose=1)

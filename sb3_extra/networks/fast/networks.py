@@ -16,6 +16,7 @@ from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
 from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.masks import mask_logits
 from sb3_extra.data.rollout import Decision
 from sb3_extra.networks.fast.adam import LazyAdam
 from sb3_extra.networks.fast.flat import FlatParameters, set_gradients, split_like
@@ -28,6 +29,7 @@ from sb3_extra.networks.fast.obstacles import (
     optimizer_obstacle,
 )
 from sb3_extra.networks.linearization import Linearization
+from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.sb3_distributions import family_of
 from sb3_extra.networks.seam import Networks, Part, Pass
 
@@ -58,15 +60,18 @@ class FastPart(Part):
     ) -> None:
         self.features = partial(features, policy.observation_space)
         self.adam = LazyAdam(policy.optimizer, parameters, values)
-        self.mlp = Mlp(modules)
+        self.mlp, self._gives_actions = Mlp(modules), modules[-1] is policy.action_net
         self._parameters, self._values = parameters, values
         self._log_std = parameters[-1].detach().numpy() if len(parameters) % 2 else None
         # Scratch vectors with their views made once: making views costs as much as a small layer.
         self._gradient, self._tangent = np.empty_like(values), np.empty_like(values)
         self._gradients, self._tangents = split_like(self._gradient, parameters), split_like(self._tangent, parameters)
 
-    def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    def forward(self, inputs: np.ndarray, masks: np.ndarray | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
         outputs, trace = self.mlp.forward(inputs)
+        if masks is not None and self._gives_actions:
+            # The products need no mask: every derivative of a distribution is zero for a choice that never happens.
+            return mask_logits(outputs, masks), trace
         return (outputs if self._log_std is None else _append(outputs, self._log_std)), trace
 
     def backward(
@@ -80,10 +85,10 @@ class FastPart(Part):
         self.mlp.vjp(trace, slopes, cotangent, out)
 
     def outputs(self, inputs: Inputs) -> np.ndarray:
-        return self.forward(self.features(inputs.observations))[0]
+        return self.forward(self.features(inputs.observations), inputs.masks)[0]
 
     def linearize(self, inputs: Inputs) -> Linearization:
-        outputs, trace = self.forward(self.features(inputs.observations))
+        outputs, trace = self.forward(self.features(inputs.observations), inputs.masks)
         slopes = self.mlp.slopes(trace)
 
         def vjp(cotangent: np.ndarray) -> np.ndarray:
@@ -121,7 +126,7 @@ def _append(rows: np.ndarray, constant: np.ndarray) -> np.ndarray:
 class FastPass(Pass):
     def __init__(self, networks: "FastNetworks", inputs: Inputs) -> None:
         self._networks, features = networks, networks.actor.features(inputs.observations)
-        self.actor, self._actor_trace = networks.actor.forward(features)
+        self.actor, self._actor_trace = networks.actor.forward(features, inputs.masks)
         self.critic, self._critic_trace = networks.critic.forward(features)
 
     def head(self, name: str, columns: np.ndarray, learn: bool) -> np.ndarray:
@@ -198,6 +203,8 @@ class FastNetworks(Networks):
             (policy.features_extractor, policy.pi_features_extractor, policy.vf_features_extractor),
         ):
             return reason
+        if state_shape(policy):
+            return "the policy is recurrent"
         if not type(policy).__module__.startswith(("stable_baselines3.", "sb3_extra.")):
             return f"the policy is a custom class, {type(policy).__name__}"
         if policy.use_sde:
