@@ -2,7 +2,8 @@
 Files that earlier releases saved, a folder per format version. They must never be changed or made again.
 
 ``python -m tests.released FOLDER [NAME ...]`` makes a new folder, for a new format version or new classes. Its
-``expected.json`` lists its files, each named for its class up to the first underscore.
+``expected.json`` lists its files, each named for its class up to the first underscore. A folder ``runs_VERSION``
+is a log folder of the command, which tests/zoo/test_released_runs.py opens.
 """
 
 import json

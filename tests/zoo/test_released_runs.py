@@ -1,0 +1,56 @@
+"""A run folder that release 0.1.0 wrote. Its command.txt says how."""
+
+import pickle
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.zoo.helpers import ROOT, final_model, run_folder
+
+ENV = "Pendulum-v1"
+RUN = run_folder("acer", env=ENV)
+
+
+@pytest.fixture(autouse=True)
+def released():
+    shutil.copytree(ROOT / "tests/released/runs_0.1.0", "logs")
+
+
+def n_observations(run):
+    return round(pickle.loads((run / ENV / "vecnormalize.pkl").read_bytes()).obs_rms.count)
+
+
+@pytest.mark.parametrize(
+    ("choice", "statistics", "returns"),
+    [
+        ("", "vecnormalize", [-26.53, -89.99, -77.06]),
+        ("--load-best", "best_model", [-26.42, -89.96, -77.01]),
+        ("--load-checkpoint 64", "rl_model_64_steps", [-26.49, -89.96, -77.03]),
+        ("--load-last-checkpoint", "rl_model_64_steps", [-26.49, -89.96, -77.03]),
+    ],
+)
+def test_each_model_scores_what_it_scored_in_the_release(command, choice, statistics, returns):
+    printed = command(f"enjoy --algo acer --env {ENV} --no-render -n 30 {choice}")
+    assert f"{statistics}.pkl" in printed
+    assert list(map(float, re.findall("Episode Reward: (.*)", printed))) == pytest.approx(returns, abs=0.015)
+
+
+def test_training_goes_on_with_its_statistics_and_replay_buffer(command):
+    small = "n_envs:2 n_steps:8 learning_starts:16 buffer_size:200"
+    command(f"train --algo acer --env {ENV} -n 32 --save-replay-buffer -i {RUN}/{ENV}.zip -params {small}")
+    model, further = final_model("acer", 2, ENV), run_folder("acer", 2, ENV)
+    model.load_replay_buffer(further / "replay_buffer.pkl")
+    assert len(model.replay_buffer) == 96 + 32
+    assert n_observations(further) == n_observations(RUN) + 2 + 32
+
+
+def test_it_is_finished_and_would_resume_if_it_were_not(command):
+    assert "is finished" in command(f"resume {RUN}")
+    for name in (f"{ENV}.zip", f"{ENV}/vecnormalize.pkl"):
+        Path(RUN, name).unlink()
+    assert "Resuming at timestep 64" in command(f"resume {RUN}")
+    assert final_model("acer", env=ENV).num_timesteps == 96 and n_observations(RUN) == (2 + 64) + (2 + 32)
+    assert np.load(RUN / "evaluations.npz")["timesteps"].tolist() == [48, 96]
