@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TORCH := $(VENV)/.torch-installed
+ZOO := $(VENV)/.zoo-installed
 INSTALLED := $(VENV)/.installed
 
 .PHONY: install demo test lint speed
@@ -9,14 +11,22 @@ INSTALLED := $(VENV)/.installed
 install: $(INSTALLED)
 
 # torch comes first, so that nothing else chooses another build of it.
-$(INSTALLED): requirements.txt pyproject.toml
+$(TORCH): requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint requirements.txt torch==2.13.0
+	touch $@
+
+$(INSTALLED): $(TORCH) pyproject.toml
 	$(BIN)/python -m pip install --quiet --requirement requirements.txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-demo: $(INSTALLED)
+# The demo needs no simulator. Box2D, for one, has no wheel for ARM Linux or Python 3.14.
+$(ZOO): $(TORCH) pyproject.toml
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt --editable ".[zoo]"
+	touch $@
+
+demo: $(ZOO)
 	$(BIN)/sb3-extra train --algo ppo_penalty --env CartPole-v1 --seed 0 --device cpu --num-threads 1 --verbose 0 --eval-freq -1 --progress
 	$(BIN)/sb3-extra enjoy --algo ppo_penalty --env CartPole-v1 --folder logs --exp-id 0 --no-render --n-timesteps 2500
 
