@@ -16,6 +16,7 @@ from sb3_extra.common.files import damage_named
 from sb3_extra.deep_ga import DeepGA
 from sb3_extra.zoo._checkpoints import digest
 from sb3_extra.zoo._folders import write_bytes
+from sb3_extra.zoo._masking import acting_in
 
 
 class Episodes(NamedTuple):
@@ -35,7 +36,8 @@ def play_episodes(
         if step["done"] and step["info"].get("is_success") is not None:
             successes.append(step["info"]["is_success"])
 
-    played: Any = evaluate_policy(model, env, n_episodes, deterministic, callback=watch, return_episode_rewards=True)
+    player = acting_in(env, model)
+    played: Any = evaluate_policy(player, env, n_episodes, deterministic, callback=watch, return_episode_rewards=True)
     return Episodes(played[0], played[1], successes)
 
 

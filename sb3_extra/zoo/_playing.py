@@ -1,23 +1,28 @@
 """Find a model and build its env, for ``enjoy``, ``record_video`` and ``push_to_hub``."""
 
 import inspect
+from collections import ChainMap
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import gymnasium as gym
 import rl_zoo3.utils
 from huggingface_sb3 import EnvironmentName
-from rl_zoo3.utils import create_test_env, get_model_path
+from rl_zoo3.utils import ALGOS, create_test_env, get_model_path
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.zoo._catalog import is_ours
 from sb3_extra.zoo._checkpoints import BEST_MODEL, is_whole, periodic_models, periodic_name, read_moment
+from sb3_extra.zoo._device import pick_device
 from sb3_extra.zoo._envs import playing_env
 from sb3_extra.zoo._errors import UsageError, warn
-from sb3_extra.zoo._flags import import_packages
+from sb3_extra.zoo._flags import import_packages, peek
 from sb3_extra.zoo._folders import numbered, read_record
+from sb3_extra.zoo._masking import acting_in
 
 
 def latest_run(algo_folder: str | Path, env_name: str, model: str | None = None) -> int:
@@ -33,10 +38,13 @@ def only_runs_with_models(model: str | None = None) -> AbstractContextManager[An
 
 
 class Player:
-    """Stands in for two of Zoo's functions. Zoo calls them in turn, but does not tell the second which model it is."""
+    """Stands in for three steps of Zoo's scripts, which tell each other nothing: find, make the env, load."""
 
     def __init__(self) -> None:
+        self._algo = ""
         self._model: Path | None = None
+        #: Zoo's ``ALGOS``, in which one of ours gives way to a loader once its env is made.
+        self.algorithms: ChainMap[str, Any] = ChainMap({}, ALGOS)
 
     def get_model_path(
         self,
@@ -48,7 +56,8 @@ class Player:
         load_checkpoint: Any = None,
         load_last_checkpoint: bool = False,
     ) -> tuple[str, str, str]:
-        self._model = None
+        self._algo, self._model = algo, None
+        self.algorithms.clear()
         wants_last = load_last_checkpoint and not load_best and load_checkpoint is None
         wanted = "rl_model_*_steps.zip" if wants_last else load_checkpoint and periodic_name(load_checkpoint)
         runs = numbered(Path(folder, algo), env_name)
@@ -77,6 +86,20 @@ class Player:
     def create_test_env(self, *args: Any, **kwargs: Any) -> VecEnv:
         model, self._model = self._model, None
         options = inspect.signature(create_test_env).bind(*args, **kwargs).arguments
-        if model is None or Path(options.get("stats_path") or "").parent != model.parent:
-            return create_test_env(**options)
-        return playing_env(model, **options)
+        is_its_env = model is not None and Path(options.get("stats_path") or "").parent == model.parent
+        env = playing_env(model, **options) if model and is_its_env else create_test_env(**options)
+        if model is not None and is_ours(self._algo):
+            algorithm = ALGOS[self._algo]
+            self.algorithms[self._algo] = SimpleNamespace(
+                __name__=algorithm.__name__, load=partial(_load, algorithm, env)
+            )
+        return env
+
+
+def _load(algorithm: Any, env: VecEnv, /, path: str, device: str = "auto", **options: Any) -> Any:
+    if peek("--device") is None:
+        device = pick_device(lambda: algorithm.load(path, device="cpu", verbose=0))
+    return acting_in(env, algorithm.load(path, device=device, **options))
+
+
+PLAYER = Player()

@@ -14,7 +14,7 @@ from sb3_extra.zoo._catalog import CLASS_NAMES, PARENTS, is_ours
 from sb3_extra.zoo._evaluation import TrialEvaluation
 from sb3_extra.zoo._manager import ExtraManager
 from sb3_extra.zoo._overrides import StoreOverrides
-from sb3_extra.zoo._playing import Player
+from sb3_extra.zoo._playing import PLAYER
 from sb3_extra.zoo._run_manager import RunManager
 from sb3_extra.zoo._search_spaces import convert, sampler
 
@@ -31,10 +31,10 @@ def install() -> None:
     ExperimentManager.__new__ = staticmethod(_new_manager)  # type: ignore[assignment, method-assign]
     vars(import_module("rl_zoo3.train"))["StoreDict"] = StoreOverrides
     vars(import_module("rl_zoo3.exp_manager"))["TrialEvalCallback"] = TrialEvaluation
-    player = Player()
     # The scripts without a main() import these two from utils each time that they run.
     for module in ("rl_zoo3.enjoy", "rl_zoo3.utils"):
-        vars(import_module(module)).update(get_model_path=player.get_model_path, create_test_env=player.create_test_env)
+        vars(import_module(module)).update(get_model_path=PLAYER.get_model_path, create_test_env=PLAYER.create_test_env)
+    vars(import_module("rl_zoo3.enjoy"))["ALGOS"] = PLAYER.algorithms
 
 
 def add_subclass(name: str, algorithm: type) -> None:

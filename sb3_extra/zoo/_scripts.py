@@ -12,6 +12,8 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 from unittest.mock import patch
 
+from sb3_extra.zoo._playing import PLAYER
+
 _FUNCTIONS = {
     "enjoy": "rl_zoo3.enjoy",
     **dict.fromkeys(["all_plots", "plot_from_file", "plot_train"], "rl_zoo3.plots"),
@@ -28,7 +30,8 @@ def run_script(name: str, arguments: list[str] | None = None, **script_globals: 
         # These have no main(). runpy warns about a module that is already imported.
         module = sys.modules.pop(f"rl_zoo3.{name}", None)
         try:
-            return runpy.run_module(f"rl_zoo3.{name}", init_globals=script_globals, run_name="__main__")
+            with patch("rl_zoo3.ALGOS", PLAYER.algorithms), patch("rl_zoo3.utils.ALGOS", PLAYER.algorithms):
+                return runpy.run_module(f"rl_zoo3.{name}", init_globals=script_globals, run_name="__main__")
         finally:
             if module is not None:
                 sys.modules[module.__name__] = module

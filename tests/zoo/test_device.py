@@ -20,6 +20,7 @@ def asked(monkeypatch):
     return devices
 
 
+@pytest.mark.filterwarnings("ignore:.*one generation")
 @pytest.mark.parametrize("algo", CLASS_NAMES)
 def test_a_plain_mlp_trains_on_the_cpu(command, asked, algo):
     train = f"train {tiny_config(algo, normalize=True)} -n 32"
@@ -40,6 +41,15 @@ def test_a_plain_mlp_trains_on_the_cpu(command, asked, algo):
 def test_any_other_choice_is_sb3s_or_the_users(command, asked, tmp_path, flags, device):
     (tmp_path / "a2c.yml").write_text("default: {policy: MlpPolicy, n_timesteps: 5}")
     assert SAID not in command(f"train {tiny_config('ppo_penalty')} -n 32 {flags}")
+    assert asked[-1] == device
+
+
+@pytest.mark.parametrize(
+    ("line", "device"), [("enjoy", "cpu"), ("enjoy --device auto", "auto"), ("record_video", "cpu")]
+)
+def test_a_plain_mlp_plays_on_the_cpu(command, asked, line, device):
+    command(f"train {tiny_config('ppo_penalty')} -n 32")
+    command(f"{line} --algo ppo_penalty --no-render -n 2")
     assert asked[-1] == device
 
 
