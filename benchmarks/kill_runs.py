@@ -26,7 +26,7 @@ from stable_baselines3.common.monitor import load_results
 import sb3_extra
 from sb3_extra.zoo import cli
 from sb3_extra.zoo._catalog import CLASS_NAMES
-from sb3_extra.zoo._checkpoints import find_statistics
+from sb3_extra.zoo._logs.checkpoints import find_statistics
 
 ENV, N_ENVS, BUDGET, PERIOD, EPISODE, ROLLOUT = "Pendulum-v1", 2, 768, 128, 10, 32
 # Saving and evaluating take much of such a run, so many kills land in them.

@@ -11,12 +11,12 @@ from rl_zoo3.utils import ALGOS
 
 import sb3_extra
 from sb3_extra.zoo._catalog import CLASS_NAMES, PARENTS, is_ours
-from sb3_extra.zoo._evaluation import TrialEvaluation
-from sb3_extra.zoo._manager import ExtraManager
-from sb3_extra.zoo._overrides import StoreOverrides
-from sb3_extra.zoo._playing import PLAYER
-from sb3_extra.zoo._run_manager import RunManager
+from sb3_extra.zoo._config.overrides import StoreOverrides
+from sb3_extra.zoo._playing.evaluation import TrialEvaluation
+from sb3_extra.zoo._playing.player import PLAYER
 from sb3_extra.zoo._search_spaces import convert, sampler
+from sb3_extra.zoo._training.manager import ExtraManager
+from sb3_extra.zoo._training.run_manager import RunManager
 
 
 @cache

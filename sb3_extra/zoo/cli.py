@@ -26,18 +26,18 @@ class _Command(NamedTuple):
 
 
 _COMMANDS = {
-    "train": _Command("train an agent, train a saved one further (-i) or tune settings (-optimize)", module="_scripts"),
-    "resume": _Command("take a stopped run to the end of its budget", module="_resume"),
+    "train": _Command("train an agent, go on from a saved one (-i) or tune (-optimize)", module="_commands.scripts"),
+    "resume": _Command("take a stopped run to the end of its budget", module="_commands.resume"),
     "compare": _Command("train several algorithms on several envs and seeds, and report", "plots", "_study.command"),
     "enjoy": _Command("play a trained agent and print its score"),
     "record_video": _Command("record a video of an agent", "video"),
-    "record_training": _Command("record one video of all the checkpoints of a run", "video", "_video"),
+    "record_training": _Command("record one video of all the checkpoints of a run", "video", "_commands.video"),
     "plot_train": _Command("plot the returns of training episodes", "plots"),
     "all_plots": _Command("plot and tabulate the evaluations of several algorithms", "plots"),
     "plot_from_file": _Command("plot what all_plots saved", "plots"),
-    "benchmark": _Command("score every agent in a log folder", module="_benchmark"),
-    "push_to_hub": _Command("upload an agent to the Hugging Face Hub", "video", "_hub"),
-    "load_from_hub": _Command("download an agent from the Hugging Face Hub", module="_hub"),
+    "benchmark": _Command("score every agent in a log folder", module="_commands.benchmark"),
+    "push_to_hub": _Command("upload an agent to the Hugging Face Hub", "video", "_commands.hub"),
+    "load_from_hub": _Command("download an agent from the Hugging Face Hub", module="_commands.hub"),
 }
 _EXTRAS = {"zoo": ["rl_zoo3", "requests", "pandas"], "plots": ["matplotlib", "seaborn"], "video": ["moviepy"]}
 
@@ -84,7 +84,7 @@ def _run(name: str) -> None:
     if name in ("enjoy", "record_video", "record_training"):
         _default_to_the_training_folder()
     if command.module is None:
-        import_module("sb3_extra.zoo._scripts").run_script(name)
+        import_module("sb3_extra.zoo._commands.scripts").run_script(name)
     else:
         getattr(import_module(f"sb3_extra.zoo.{command.module}"), name)()
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sb3_extra.zoo._config_file import read_entry
-from sb3_extra.zoo._scalars import parse_scalar
+from sb3_extra.zoo._config.file import read_entry
+from sb3_extra.zoo._config.scalars import parse_scalar
 from tests.zoo.helpers import final_model, saved_config
 
 TRAIN = "train --algo ppo_penalty --env CartPole-v1 --seed 0 --verbose 0 --eval-freq -1"
@@ -105,7 +105,7 @@ def test_lin_schedules_fall_to_zero_and_null_switches_an_option_off(command):
 
 
 def test_quotes_keep_text_for_the_users_own_code(command):
-    from sb3_extra.zoo._settings import checked_settings
+    from sb3_extra.zoo._config.settings import checked_settings
     from tests.zoo.helpers import algorithm
 
     write(edited(env_kwargs="{a: '10', b: 1e-3}", policy_kwargs="{features_extractor_kwargs: {norm: none}}"))

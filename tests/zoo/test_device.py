@@ -13,7 +13,7 @@ SAID = "Using the CPU, where this policy takes the fast path; --device cuda over
 def asked(monkeypatch):
     """The command sees a GPU. Lists the device that each model is asked for, and gives it the CPU."""
     devices = []
-    monkeypatch.setattr("sb3_extra.zoo._device.get_device", lambda _: th.device("cuda"))
+    monkeypatch.setattr("sb3_extra.zoo._playing.device.get_device", lambda _: th.device("cuda"))
     monkeypatch.setattr(
         "stable_baselines3.common.base_class.get_device", lambda device: devices.append(device) or th.device("cpu")
     )

@@ -143,15 +143,15 @@ def test_i_warns_of_what_it_cannot_apply_and_records_what_it_used(command, capsy
 
 
 def test_the_gas_limit_holds_and_an_elite_is_evaluated_once(command, showing, monkeypatch):
-    from sb3_extra.zoo import _evaluation
+    from sb3_extra.zoo._playing import evaluation
 
-    players, play = [], _evaluation.play_episodes
+    players, play = [], evaluation.play_episodes
 
     def noting(model, *args):
         players.append(model.policy.parameters_to_vector().tobytes())
         return play(model, *args)
 
-    monkeypatch.setattr(_evaluation, "play_episodes", noting)
+    monkeypatch.setattr(evaluation, "play_episodes", noting)
     command(f"train {tiny_config('deep_ga', max_episode_steps=8)} {showing(VECTOR)} --eval-freq 8 --eval-episodes 2")
     evaluations = np.load(run_folder("deep_ga", env="Show-v0") / "evaluations.npz")
     assert evaluations["results"].tolist() == [[8, 8]] * 32
@@ -164,6 +164,6 @@ def test_the_gas_limit_holds_and_an_elite_is_evaluated_once(command, showing, mo
     [(7, {}, 7), ("lin_50.0", {}, 50), (lambda left: 90 - 80 * left, {}, 90), (7, {"max_episode_steps": 9}, None)],
 )
 def test_a_scheduled_limit_counts_at_its_longer_end(limit, env_kwargs, expected):
-    from sb3_extra.zoo._settings import episode_limit
+    from sb3_extra.zoo._config.settings import episode_limit
 
     assert episode_limit({"max_episode_steps": limit}, env_kwargs) == expected

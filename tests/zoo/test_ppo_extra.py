@@ -18,8 +18,8 @@ def test_it_trains_with_the_settings_that_ppo_trains_with(command):
 
 
 def test_every_entry_of_zoos_is_accepted_and_none_is_repeated():
-    from sb3_extra.zoo._config_file import read_entry
-    from sb3_extra.zoo._settings import checked_settings
+    from sb3_extra.zoo._config.file import read_entry
+    from sb3_extra.zoo._config.settings import checked_settings
 
     zoos, ours = (yaml.safe_load(path.read_bytes()) for path in (zoo_config("ppo"), shipped_config("ppo_extra")))
     for name, entry in zoos.items():

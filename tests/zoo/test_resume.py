@@ -39,7 +39,7 @@ def test_resuming_keeps_the_adapted_beta(command):
 
 
 def test_acer_resumes_a_checkpoint_with_its_replay_buffer(command, monkeypatch):
-    from sb3_extra.zoo._run_manager import RunManager
+    from sb3_extra.zoo._training.run_manager import RunManager
 
     flags = f"{tiny_config('acer')} --save-replay-buffer"
     with monkeypatch.context() as killed:

@@ -90,10 +90,10 @@ def test_sigterm_saves_and_the_run_goes_on_as_one(command):
 def test_what_followed_the_checkpoint_is_dropped_and_the_best_score_stays(command, monkeypatch, capsys):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    from sb3_extra.zoo import _evaluation
+    from sb3_extra.zoo._playing import evaluation
 
     scores = iter([9.0, 1.0, 2.0, 3.0, 4.0])
-    monkeypatch.setattr(_evaluation, "play_episodes", lambda *_: _evaluation.Episodes([next(scores)], [1], []))
+    monkeypatch.setattr(evaluation, "play_episodes", lambda *_: evaluation.Episodes([next(scores)], [1], []))
     EVENTS[230] = crash
     with pytest.raises(FileNotFoundError, match="went away"):
         command(f"{train(env_kwargs={'max_episode_steps': 4})} --eval-freq 64 --save-freq 128 -tb board")
@@ -117,7 +117,7 @@ def test_a_robotics_env_keeps_its_episodes_and_their_successes(command, monkeypa
 
 
 def test_a_run_that_hangs_is_saved_after_the_grace_period(command, monkeypatch):
-    monkeypatch.setattr("sb3_extra.zoo._stopping.GRACE_SECONDS", 0.05)
+    monkeypatch.setattr("sb3_extra.zoo._training.stopping.GRACE_SECONDS", 0.05)
     EVENTS[40] = lambda model: (send(signal.SIGINT)(model), time.sleep(60), pytest.fail("slept on"))
     assert f"sb3-extra resume {RUN}" in command(train())
     assert final_model("ppo_penalty").num_timesteps == 40
@@ -169,7 +169,7 @@ def test_a_run_in_training_and_a_folder_without_one_are_refused(command, refusal
 
 
 def test_folders_are_claimed_once_under_any_name(command):
-    from sb3_extra.zoo._folders import claim
+    from sb3_extra.zoo._logs.folders import claim
 
     with ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(lambda _: claim(Path("a [b]"), "E.1-v0"), range(64)))) == 64

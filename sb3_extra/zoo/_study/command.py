@@ -12,10 +12,10 @@ from pathlib import Path
 from rl_zoo3.utils import ALGOS
 
 from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._stopping import handling_stops
 from sb3_extra.zoo._study.jobs import Job
 from sb3_extra.zoo._study.report import write_study
 from sb3_extra.zoo._study.runner import Outcome, run_jobs
+from sb3_extra.zoo._training.stopping import handling_stops
 
 _tell = partial(print, flush=True)
 

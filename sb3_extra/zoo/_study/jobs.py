@@ -15,11 +15,11 @@ from unittest.mock import patch
 import gymnasium as gym
 from huggingface_sb3 import EnvironmentName
 
-from sb3_extra.zoo._checkpoints import read_moment
+from sb3_extra.zoo._commands.scripts import train_parser
+from sb3_extra.zoo._config.lookup import find_entry
 from sb3_extra.zoo._errors import UsageError, suggestion
-from sb3_extra.zoo._folders import numbered, read_record
-from sb3_extra.zoo._lookup import find_entry
-from sb3_extra.zoo._scripts import train_parser
+from sb3_extra.zoo._logs.checkpoints import read_moment
+from sb3_extra.zoo._logs.folders import numbered, read_record
 
 SCORE_FILE = "score.json"
 # With the config's entry, the flags that decide what a run learns and scores.

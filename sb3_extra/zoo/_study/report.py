@@ -8,7 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
-from sb3_extra.zoo._folders import write_bytes
+from sb3_extra.zoo._logs.folders import write_bytes
 from sb3_extra.zoo._study.curves import Line, draw
 from sb3_extra.zoo._study.jobs import Result
 from sb3_extra.zoo._study.markdown import table, text

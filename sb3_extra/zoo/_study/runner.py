@@ -19,8 +19,8 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_extra.zoo._catalog import PARENTS
 from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._stopping import handling_stops
 from sb3_extra.zoo._study.jobs import Job, Result
+from sb3_extra.zoo._training.stopping import handling_stops
 
 _THREAD_VARIABLES = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]
 _NEWS_SECONDS = 60

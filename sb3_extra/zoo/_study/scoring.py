@@ -14,11 +14,11 @@ from rl_zoo3.utils import ALGOS, get_saved_hyperparams
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_extra.zoo._checkpoints import read_moment
-from sb3_extra.zoo._envs import playing_env
 from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._evaluation import play_episodes
-from sb3_extra.zoo._folders import read_record, write_bytes
+from sb3_extra.zoo._logs.checkpoints import read_moment
+from sb3_extra.zoo._logs.folders import read_record, write_bytes
+from sb3_extra.zoo._playing.envs import playing_env
+from sb3_extra.zoo._playing.evaluation import play_episodes
 from sb3_extra.zoo._study.jobs import SCORE_FILE, Job
 
 CURVE_POINTS = 50

@@ -7,10 +7,10 @@ import gymnasium as gym
 import torch as th
 
 from sb3_extra.zoo import register
+from sb3_extra.zoo._commands.resume import resume_run
+from sb3_extra.zoo._commands.scripts import train_with
 from sb3_extra.zoo._errors import refusals_as_messages
 from sb3_extra.zoo._flags import import_packages
-from sb3_extra.zoo._resume import resume_run
-from sb3_extra.zoo._scripts import train_with
 from sb3_extra.zoo._study.scoring import score
 
 

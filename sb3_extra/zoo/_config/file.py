@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
+from sb3_extra.zoo._config.scalars import NUMBER, parse_scalar
 from sb3_extra.zoo._errors import UsageError, suggestion
-from sb3_extra.zoo._scalars import NUMBER, parse_scalar
 
 MAX_BYTES = 1_000_000
 _FLOAT_TAG, _INT_TAG, _MERGE_TAG = (f"tag:yaml.org,2002:{name}" for name in ("float", "int", "merge"))

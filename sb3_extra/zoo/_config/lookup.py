@@ -9,7 +9,7 @@ from pathlib import Path
 from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_extra.zoo._catalog import borrowed_configs, built_in_name, is_ours, shipped_config, zoo_config
-from sb3_extra.zoo._config_file import Entry, entry_names, read_entry
+from sb3_extra.zoo._config.file import Entry, entry_names, read_entry
 from sb3_extra.zoo._errors import UsageError, describe
 
 

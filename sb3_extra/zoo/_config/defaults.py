@@ -9,7 +9,7 @@ from gymnasium import spaces
 from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_extra.zoo._batched import Batching
+from sb3_extra.zoo._config.batched import Batching
 
 # The least that SB3's NatureCNN takes.
 _SMALLEST_IMAGE = 36

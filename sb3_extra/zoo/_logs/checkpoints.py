@@ -25,7 +25,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.files import damage_named, safe_writer, whole_archive
 from sb3_extra.zoo._errors import UsageError, warn
-from sb3_extra.zoo._folders import subfolder_of, write_bytes
+from sb3_extra.zoo._logs.folders import subfolder_of, write_bytes
 
 BEST_MODEL = "best_model.zip"
 FINAL_STATISTICS = "vecnormalize.pkl"

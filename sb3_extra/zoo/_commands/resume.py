@@ -7,12 +7,12 @@ from typing import Any
 
 from rl_zoo3.utils import ALGOS
 
-from sb3_extra.zoo import _checkpoints as checkpoints
+from sb3_extra.zoo._commands.scripts import train_parser, train_with
 from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo._flags import import_packages
-from sb3_extra.zoo._folders import locked, read_record, subfolder_of
-from sb3_extra.zoo._run import Resumption
-from sb3_extra.zoo._scripts import train_parser, train_with
+from sb3_extra.zoo._logs import checkpoints
+from sb3_extra.zoo._logs.folders import locked, read_record, subfolder_of
+from sb3_extra.zoo._training.run import Resumption
 
 
 def resume() -> None:

@@ -14,9 +14,9 @@ from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
 from sb3_extra.common.files import damage_named
 from sb3_extra.deep_ga import DeepGA
-from sb3_extra.zoo._checkpoints import digest
-from sb3_extra.zoo._folders import write_bytes
-from sb3_extra.zoo._masking import acting_in
+from sb3_extra.zoo._logs.checkpoints import digest
+from sb3_extra.zoo._logs.folders import write_bytes
+from sb3_extra.zoo._playing.masking import acting_in
 
 
 class Episodes(NamedTuple):

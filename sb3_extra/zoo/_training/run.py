@@ -10,11 +10,11 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_extra.zoo import _checkpoints as checkpoints
-from sb3_extra.zoo._checkpoints import Moment
 from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._history import cpu_seconds, monitor_sizes, wall_seconds
-from sb3_extra.zoo._stopping import StopRequest
+from sb3_extra.zoo._logs import checkpoints
+from sb3_extra.zoo._logs.checkpoints import Moment
+from sb3_extra.zoo._training.history import cpu_seconds, monitor_sizes, wall_seconds
+from sb3_extra.zoo._training.stopping import StopRequest
 
 
 @dataclass(frozen=True)

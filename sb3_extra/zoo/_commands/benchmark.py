@@ -11,11 +11,11 @@ from pandas.errors import EmptyDataError
 from stable_baselines3.common import results_plotter
 from stable_baselines3.common.monitor import LoadMonitorResultsError, load_results
 
+from sb3_extra.zoo._commands.scripts import run_script, spawning_in_process
 from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo._flags import peek
-from sb3_extra.zoo._folders import read_record
-from sb3_extra.zoo._playing import only_runs_with_models
-from sb3_extra.zoo._scripts import run_script, spawning_in_process
+from sb3_extra.zoo._logs.folders import read_record
+from sb3_extra.zoo._playing.player import only_runs_with_models
 
 
 def benchmark() -> None:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 from unittest.mock import patch
 
-from sb3_extra.zoo._playing import PLAYER
+from sb3_extra.zoo._playing.player import PLAYER
 
 _FUNCTIONS = {
     "enjoy": "rl_zoo3.enjoy",

@@ -15,9 +15,9 @@ from requests.exceptions import HTTPError
 from rl_zoo3.utils import ALGOS
 
 from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.zoo._commands.scripts import run_script
+from sb3_extra.zoo._commands.video import working_ffmpeg
 from sb3_extra.zoo._flags import peek
-from sb3_extra.zoo._scripts import run_script
-from sb3_extra.zoo._video import working_ffmpeg
 
 
 def push_to_hub() -> None:

@@ -6,8 +6,8 @@ from typing import Any
 from rl_zoo3.utils import StoreDict
 
 from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.zoo._config.scalars import parse_scalar
 from sb3_extra.zoo._flags import peek
-from sb3_extra.zoo._scalars import parse_scalar
 
 
 class StoreOverrides(StoreDict):

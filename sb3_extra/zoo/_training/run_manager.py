@@ -19,17 +19,17 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import ProgressBarCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.zoo import _checkpoints as checkpoints
-from sb3_extra.zoo._checkpoints import Moment
-from sb3_extra.zoo._envs import EnvFactory, EnvManager
+from sb3_extra.zoo._config.lookup import config_of
 from sb3_extra.zoo._errors import UsageError, describe, warn
-from sb3_extra.zoo._evaluation import Evaluation
-from sb3_extra.zoo._folders import claim, locked, write_bytes, write_record
-from sb3_extra.zoo._history import rewind_monitors, start_monitors_at, tensorboard_logger
-from sb3_extra.zoo._lookup import config_of
-from sb3_extra.zoo._run import Every, Resumption, Run, is_sound
-from sb3_extra.zoo._stopping import handling_stops
-from sb3_extra.zoo._trained import record_what_applies
+from sb3_extra.zoo._logs import checkpoints
+from sb3_extra.zoo._logs.checkpoints import Moment
+from sb3_extra.zoo._logs.folders import claim, locked, write_bytes, write_record
+from sb3_extra.zoo._playing.evaluation import Evaluation
+from sb3_extra.zoo._training.env_manager import EnvFactory, EnvManager
+from sb3_extra.zoo._training.history import rewind_monitors, start_monitors_at, tensorboard_logger
+from sb3_extra.zoo._training.run import Every, Resumption, Run, is_sound
+from sb3_extra.zoo._training.stopping import handling_stops
+from sb3_extra.zoo._training.trained import record_what_applies
 
 FIXED_BY_THE_MODEL = ("policy", "policy_kwargs")
 

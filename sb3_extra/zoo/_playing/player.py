@@ -16,13 +16,13 @@ from rl_zoo3.utils import ALGOS, create_test_env, get_model_path
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.zoo._catalog import is_ours
-from sb3_extra.zoo._checkpoints import BEST_MODEL, is_whole, periodic_models, periodic_name, read_moment
-from sb3_extra.zoo._device import pick_device
-from sb3_extra.zoo._envs import playing_env
 from sb3_extra.zoo._errors import UsageError, warn
 from sb3_extra.zoo._flags import import_packages, peek
-from sb3_extra.zoo._folders import numbered, read_record
-from sb3_extra.zoo._masking import acting_in
+from sb3_extra.zoo._logs.checkpoints import BEST_MODEL, is_whole, periodic_models, periodic_name, read_moment
+from sb3_extra.zoo._logs.folders import numbered, read_record
+from sb3_extra.zoo._playing.device import pick_device
+from sb3_extra.zoo._playing.envs import playing_env
+from sb3_extra.zoo._playing.masking import acting_in
 
 
 def latest_run(algo_folder: str | Path, env_name: str, model: str | None = None) -> int:

@@ -14,14 +14,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
-from sb3_extra.zoo._config_file import Entry
-from sb3_extra.zoo._defaults import fitted, observation_space
-from sb3_extra.zoo._device import pick_device
-from sb3_extra.zoo._envs import EnvFactory
+from sb3_extra.zoo._config.defaults import fitted, observation_space
+from sb3_extra.zoo._config.file import Entry
+from sb3_extra.zoo._config.lookup import find_entry
+from sb3_extra.zoo._config.settings import checked_settings, episode_limit, keywords_of, setting_names, with_schedules
 from sb3_extra.zoo._errors import UsageError, describe, suggestion
-from sb3_extra.zoo._lookup import find_entry
-from sb3_extra.zoo._run_manager import FIXED_BY_THE_MODEL, RunManager
-from sb3_extra.zoo._settings import checked_settings, episode_limit, keywords_of, setting_names, with_schedules
+from sb3_extra.zoo._playing.device import pick_device
+from sb3_extra.zoo._training.env_manager import EnvFactory
+from sb3_extra.zoo._training.run_manager import FIXED_BY_THE_MODEL, RunManager
 
 
 class ExtraManager(RunManager):

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+from sb3_extra.zoo._commands.scripts import run_script, spawning_in_process
 from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo._flags import peek
-from sb3_extra.zoo._playing import only_runs_with_models
-from sb3_extra.zoo._scripts import run_script, spawning_in_process
+from sb3_extra.zoo._playing.player import only_runs_with_models
 
 
 @contextmanager

@@ -11,10 +11,10 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.common.arguments import FLAG, Rule, integer
-from sb3_extra.zoo._batched import LIBRARIES
-from sb3_extra.zoo._config_file import Entry
+from sb3_extra.zoo._config.batched import LIBRARIES
+from sb3_extra.zoo._config.file import Entry
+from sb3_extra.zoo._config.scalars import parse_scalar, whole
 from sb3_extra.zoo._errors import suggestion
-from sb3_extra.zoo._scalars import parse_scalar, whole
 
 _KEYWORDS = Rule("a mapping", lambda value: isinstance(value, dict))
 _KEYWORDS_OR_CODE = Rule('a mapping, or text such as "dict(a=1)"', lambda value: isinstance(value, dict | str))

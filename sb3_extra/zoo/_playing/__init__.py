@@ -1,0 +1,1 @@
+"""Letting a model play: for evaluations, scores, ``enjoy`` and videos."""

@@ -1,0 +1,71 @@
+"""The env that a saved model plays in."""
+
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from rl_zoo3.utils import create_test_env
+from stable_baselines3.common.env_util import unwrap_wrapper
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_extra.zoo._config.batched import Batching
+from sb3_extra.zoo._config.settings import episode_limit
+from sb3_extra.zoo._errors import UsageError
+from sb3_extra.zoo._logs.checkpoints import FINAL_STATISTICS, find_statistics
+
+
+class EpisodeLimit(gym.Wrapper):
+    """Cuts episodes as the GA does, counting the policy's steps, and enters them in the ``Monitor`` further in."""
+
+    def __init__(self, env: gym.Env, limit: int) -> None:
+        super().__init__(env)
+        self._limit, self._steps = limit, 0
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._steps = 0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        if self._steps >= self._limit and not (terminated or truncated):
+            monitor: Any = unwrap_wrapper(self.env, Monitor)
+            monitor.needs_reset, seconds = True, round(time.time() - monitor.t_start, 6)
+            episode = {"r": round(sum(monitor.rewards), 6), "l": len(monitor.rewards), "t": seconds}
+            if monitor.results_writer is not None:
+                monitor.results_writer.write_row(episode)
+            truncated, info = True, {**info, "episode": episode}
+        return observation, reward, terminated, truncated, info
+
+
+def playing_env(model: Path, env_id: str, hyperparams: dict[str, Any], *, limit: bool = True, **options: Any) -> VecEnv:
+    """
+    Return the env to play a saved model in, with the model's own statistics.
+
+    :param hyperparams: The run's settings, as Zoo's ``get_saved_hyperparams`` gives them.
+    :param limit: Whether to cut episodes at the GA's ``max_episode_steps``, unless ``env_kwargs`` set a limit.
+    :param options: For Zoo's ``create_test_env``.
+    """
+    hyperparams = dict(hyperparams)
+    # Only enjoy reads the config's env_kwargs by itself.
+    options["env_kwargs"] = {**hyperparams.get("env_kwargs", {}), **(options.get("env_kwargs") or {})}
+    steps = episode_limit(hyperparams, options["env_kwargs"]) if limit else None
+    if (batching := Batching.of(hyperparams, env_id)) is not None:
+        options["vec_env_cls"] = batching.playing_class(options, steps)
+    if steps is not None:
+        wrappers = hyperparams.get("env_wrapper") or []
+        wrappers = wrappers if isinstance(wrappers, list) else [wrappers]
+        hyperparams["env_wrapper"] = [*wrappers, {EpisodeLimit: {"limit": steps}}]
+    statistics = find_statistics(model)
+    if statistics is None and hyperparams.get("normalize"):
+        raise UsageError(f"{model} has no normalisation statistics, although its config.yml says normalize")
+    with tempfile.TemporaryDirectory() as folder:  # Zoo takes a folder, and knows only one name in it.
+        if statistics is not None:
+            print(f"Normalisation statistics: {statistics}")
+            shutil.copy(statistics, Path(folder, FINAL_STATISTICS))
+        hyperparams.update(normalize=statistics is not None, normalize_kwargs=hyperparams.get("normalize_kwargs", {}))
+        return create_test_env(env_id, **{**options, "hyperparams": hyperparams, "stats_path": folder})
