@@ -142,17 +142,19 @@ def test_i_warns_of_what_it_cannot_apply_and_records_what_it_used(command, capsy
     assert (saved["policy_kwargs"], saved["normalize"], saved["gamma"]) == ({"net_arch": [4]}, {"clip_obs": 5}, 0.5)
 
 
-def test_the_gas_limit_holds_and_an_elite_is_evaluated_once(command, showing, monkeypatch):
+@pytest.mark.parametrize("normalize", [False, True])
+def test_the_gas_limit_holds_and_an_elite_is_evaluated_once(command, showing, monkeypatch, normalize):
     from sb3_extra.zoo._playing import evaluation
 
     players, play = [], evaluation.play_episodes
 
     def noting(model, *args):
-        players.append(model.policy.parameters_to_vector().tobytes())
+        players.append((model.policy.parameters_to_vector().tobytes(), normalize and model.env.obs_rms.count))
         return play(model, *args)
 
     monkeypatch.setattr(evaluation, "play_episodes", noting)
-    command(f"train {tiny_config('deep_ga', max_episode_steps=8)} {showing(VECTOR)} --eval-freq 8 --eval-episodes 2")
+    flags = tiny_config("deep_ga", max_episode_steps=8, normalize=normalize)
+    command(f"train {flags} {showing(VECTOR)} --eval-freq 8 --eval-episodes 2")
     evaluations = np.load(run_folder("deep_ga", env="Show-v0") / "evaluations.npz")
     assert evaluations["results"].tolist() == [[8, 8]] * 32
     assert 1 <= len(players) == len(set(players)) <= final_model("deep_ga", env="Show-v0").generation + 1

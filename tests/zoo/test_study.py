@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from stable_baselines3.common.envs import BitFlippingEnv
 
 from sb3_extra.zoo._study.statistics import Estimate, decimals, estimate, interquartile_mean
 from tests.zoo.helpers import algorithm, tiny_config
@@ -100,6 +101,25 @@ def test_zoos_algorithms_and_the_ga_are_scored_on_whole_episodes(command, starte
     algos = "ppo ppo_lstm ars deep_ga"
     command(f"compare --algos {algos} --envs MountainCar-v0 --seeds 0 --score-episodes 1 -conf configs -f 'a [b]'")
     assert [(row["algo"], float(row["score"])) for row in scores()] == [(algo, -200) for algo in algos.split()]
+
+
+def test_a_model_that_loads_only_with_its_env_is_scored(command, started, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Bits-v0", BitFlippingEnv, kwargs={"n_bits": 2}, max_episode_steps=2)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    entry = "policy: MultiInputPolicy, n_timesteps: 8, buffer_size: 100, replay_buffer_class: HerReplayBuffer"
+    Path("her.yml").write_text(f"default: {{{entry}}}")
+    command("compare --algos dqn --envs Bits-v0 --seeds 0 --score-episodes 2 -conf her.yml -f 'a [b]'")
+    assert -2 <= float(scores()[0]["score"]) <= 0
+
+
+def test_every_file_of_zoos_can_name_a_run():
+    from sb3_extra.zoo._catalog import zoo_config
+    from sb3_extra.zoo._config.file import entry_names, read_entry
+
+    files = list(map(str, zoo_config("ppo").parent.glob("*.yml")))
+    assert len(files) > 10
+    for file in files:
+        assert read_entry(file, list(entry_names(file))).values
 
 
 def test_a_stopped_study_stops_its_runs(refusal, monkeypatch):

@@ -3,6 +3,7 @@
 import glob
 import json
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from rl_zoo3.utils import ALGOS, get_saved_hyperparams
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from sb3_extra.zoo._catalog import is_ours
 from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo._logs.checkpoints import read_moment
 from sb3_extra.zoo._logs.folders import read_record, write_bytes
+from sb3_extra.zoo._playing.device import pick_device
 from sb3_extra.zoo._playing.envs import playing_env
 from sb3_extra.zoo._playing.evaluation import play_episodes
 from sb3_extra.zoo._study.jobs import SCORE_FILE, Job
@@ -54,9 +57,12 @@ def fresh_returns(job: Job, path: Path) -> list[float]:
     options: dict[str, Any] = {"n_envs": n_envs, "should_render": False, "vec_env_cls": DummyVecEnv}
     first_seed = FIRST_SEED + job.seed * max(_SEEDS_PER_RUN, job.n_episodes)
     deterministic = not (ExperimentManager.is_atari(job.env) or ExperimentManager.is_minigrid(job.env))
-    model = ALGOS[job.algo].load(path, device=flags["device"] or "auto")
     returns: list[float] = []
     with closing(playing_env(path, job.env, settings, limit=limit, **options)) as env:
+        needs_env = "HerReplayBuffer" in str(settings.get("replay_buffer_class"))
+        load = partial(ALGOS[job.algo].load, path, env if needs_env else None)
+        device = flags["device"] or (pick_device(partial(load, "cpu")) if is_ours(job.algo) else "auto")
+        model = load(device)
         for offset in range(0, job.n_episodes, n_envs):
             env.seed(first_seed + offset)
             returns += map(float, play_episodes(model, env, n_envs, deterministic).returns)
