@@ -11,9 +11,11 @@ from benchmarks.speed_rows import BARE, Row, Runner, bare, learner, make_envs
 ENV, N_ENVS, HIDDEN = "HalfCheetah-v5", 16, 64
 # Both stages of a generation fill all the slots.
 SETTINGS: dict[str, Any] = {"population_size": 16, "n_elite_candidates": 4, "n_elite_episodes": 4}
+# One network's weights are 290 kB, so a population that held them would take 1.2 GB.
+WIDE: dict[str, Any] = {"policy_kwargs": {"net_arch": [256, 256]}, "max_episode_steps": 4}
 
 
-def deep_ga(n_workers: int) -> Runner:
+def deep_ga(n_workers: int, **changes: Any) -> Runner:
     """Whole generations of one ``learn()`` that waits between runs, since each call would start its workers anew."""
     from stable_baselines3.common.callbacks import BaseCallback
 
@@ -41,10 +43,9 @@ def deep_ga(n_workers: int) -> Runner:
                 make_envs(ENV, N_ENVS),
                 n_workers=n_workers,
                 env_factory=partial(make_envs, ENV, N_ENVS // 2),
-                policy_kwargs={"net_arch": [HIDDEN]},
                 seed=0,
                 device="cpu",
-                **SETTINGS,
+                **{"policy_kwargs": {"net_arch": [HIDDEN]}, **SETTINGS, **changes},
             )
             model.learn(10**12, Pacer())
         except BaseException as error:
@@ -101,6 +102,19 @@ ROWS = [
         12_000,
         {"DeepGA": partial(deep_ga, 0), "sb3-contrib ARS": ars, "EvoTorch GymNE": evotorch_ga, BARE: bare(ENV, N_ENVS)},
         {"sb3-contrib ARS": 4.0, "EvoTorch GymNE": 4.0, BARE: 0.8},
+    ),
+    Row(
+        "ga-recombination",
+        f"{ENV}, recombination and the elite's record",
+        12_000,
+        {"DeepGA": partial(deep_ga, 0, recombination=True, n_record_episodes=12), BARE: bare(ENV, N_ENVS)},
+        {BARE: 0.8},
+    ),
+    Row(
+        "ga-population",
+        f"{ENV}, 17-256-256-6, episodes of 4 steps",
+        16_000,
+        {f"DeepGA, {size} children": partial(deep_ga, 0, population_size=size, **WIDE) for size in (4096, 16)},
     ),
     Row(
         "ga-workers",
