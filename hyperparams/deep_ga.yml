@@ -132,10 +132,20 @@ HalfCheetah-v5: &half-cheetah
 # untested
 HalfCheetah-v4: *half-cheetah
 
-# untested
+# tuned
 Swimmer-v5: &swimmer
-  <<: *half-cheetah
-  mutation_std: lin_0.1
+  policy: MlpPolicy
+  n_envs: 4
+  n_timesteps: 1000000
+  normalize: {norm_obs: true, norm_reward: false}
+  recombination: true
+  population_size: 16
+  n_parents: 4
+  mutation_std: lin_0.3
+  n_elite_candidates: 2
+  n_elite_episodes: 2
+  n_record_episodes: 4
+  policy_kwargs: {net_arch: []}
 
 # untested
 Swimmer-v4: *swimmer
