@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.dqn.policies import DQNPolicy
@@ -14,7 +16,7 @@ from torch import nn
 
 from sb3_extra.data.observations import stack
 from sb3_extra.data.spaces import SpaceAdapter
-from sb3_extra.deep_ga._policies import MlpPolicy
+from sb3_extra.deep_ga._policies import MlpPolicy, lstm_arguments
 
 _ACTING_METHODS = ("predict", "_predict", "get_distribution", "_get_action_dist_from_latent", "extract_features")
 _KNOWN_PACKAGES = ("stable_baselines3", "sb3_contrib", "sb3_extra")
@@ -22,11 +24,12 @@ _N_PROBES = 32
 
 
 class ActorParts(NamedTuple):
-    """An actor: a features extractor, layers, and then a tanh if it is ``squashed``."""
+    """An actor: a features extractor, perhaps an LSTM, layers, and then a tanh if it is ``squashed``."""
 
     extractor: nn.Module
     layers: list[nn.Module]
     squashed: bool
+    lstm: nn.LSTM | None = None
 
 
 def actor_parts(policy: Any) -> ActorParts:
@@ -37,11 +40,12 @@ def actor_parts(policy: Any) -> ActorParts:
         for name in ("forward", *_ACTING_METHODS):
             if name in vars(kind) and kind.__module__.partition(".")[0] not in (*_KNOWN_PACKAGES, "torch"):
                 raise ValueError(f"from_policy copies an actor's layers, and would lose {kind.__name__}.{name}")
+    lstm = getattr(policy, "lstm_actor", None)
     if isinstance(policy, MlpPolicy):
-        return ActorParts(policy.features_extractor, [*policy.action_net], policy.squash_output)
-    if isinstance(policy, ActorCriticPolicy) and not hasattr(policy, "lstm_actor"):
+        return ActorParts(policy.features_extractor, [*policy.action_net], policy.squash_output, lstm)
+    if isinstance(policy, ActorCriticPolicy | MaskableActorCriticPolicy):
         hidden = getattr(policy.mlp_extractor, "policy_net", policy.mlp_extractor)
-        return ActorParts(policy.pi_features_extractor, _leaves(hidden, policy.action_net), policy.squash_output)
+        return ActorParts(policy.pi_features_extractor, _leaves(hidden, policy.action_net), policy.squash_output, lstm)
     if isinstance(policy, SACPolicy):
         return ActorParts(policy.actor.features_extractor, _leaves(policy.actor.latent_pi, policy.actor.mu), True)
     if isinstance(policy, TD3Policy):
@@ -49,7 +53,7 @@ def actor_parts(policy: Any) -> ActorParts:
     if isinstance(policy, DQNPolicy):
         return ActorParts(policy.q_net.features_extractor, _leaves(policy.q_net.q_net), False)
     raise ValueError(
-        f"from_policy cannot read a {type(policy).__name__}: it reads feed-forward actor-critic policies, and those "
+        f"from_policy cannot read a {type(policy).__name__}: it reads actor-critic policies, and those "
         "of SAC, TD3, DQN and DeepGA"
     )
 
@@ -60,7 +64,7 @@ def _leaves(*modules: nn.Module) -> list[nn.Module]:
 
 def policy_arguments(policy: BasePolicy) -> tuple[str, dict[str, Any]]:
     """Return the name and the ``policy_kwargs`` of a policy of the GA's that has the actor's shape."""
-    extractor, layers, squashed = actor_parts(policy)
+    extractor, layers, squashed, lstm = actor_parts(policy)
     linears, activations = layers[::2], layers[1::2]
     if (
         {type(each) for each in linears} != {nn.Linear}
@@ -76,9 +80,10 @@ def policy_arguments(policy: BasePolicy) -> tuple[str, dict[str, Any]]:
         "features_extractor_kwargs": dict(policy.features_extractor_kwargs),
         "normalize_images": policy.normalize_images,
         "squash_output": squashed,
+        **(lstm_arguments(lstm) if lstm else {}),
     }
-    names: dict[type, str] = {NatureCNN: "CnnPolicy", CombinedExtractor: "MultiInputPolicy"}
-    return names.get(type(extractor), "MlpPolicy"), kwargs
+    names: dict[type, str] = {NatureCNN: "Cnn", CombinedExtractor: "MultiInput"}
+    return names.get(type(extractor), "Mlp") + ("LstmPolicy" if lstm else "Policy"), kwargs
 
 
 def copy_actor(source: BasePolicy, target: MlpPolicy) -> None:
@@ -86,8 +91,7 @@ def copy_actor(source: BasePolicy, target: MlpPolicy) -> None:
     for name in ("observation_space", "action_space"):
         if getattr(source, name) != getattr(target, name):
             raise ValueError(f"the policy's {name} is {getattr(source, name)}, but the env's {getattr(target, name)}")
-    extractor, layers, _ = actor_parts(source)
-    for ours, theirs in ((target.features_extractor, extractor), (target.action_net, nn.Sequential(*layers))):
+    for ours, theirs in zip(_modules(target), _modules(source), strict=True):
         try:
             ours.load_state_dict(theirs.state_dict())
         except RuntimeError as error:
@@ -101,6 +105,11 @@ def copy_actor(source: BasePolicy, target: MlpPolicy) -> None:
         )
 
 
+def _modules(policy: BasePolicy) -> list[nn.Module]:
+    extractor, layers, _, lstm = actor_parts(policy)
+    return [extractor, nn.Sequential(*layers), *([lstm] if lstm else [])]
+
+
 def _probe(policy: BasePolicy) -> np.ndarray:
     """Return the policy's deterministic actions, counted from zero, in some states that are always the same."""
     space = copy.deepcopy(policy.observation_space)
@@ -108,7 +117,9 @@ def _probe(policy: BasePolicy) -> np.ndarray:
     observations = SpaceAdapter(space, policy.action_space).observations(
         stack([_sample(space) for _ in range(_N_PROBES)])
     )
-    return BasePolicy.predict(policy, observations, deterministic=True)[0]
+    predict: Any = RecurrentActorCriticPolicy.predict if hasattr(policy, "lstm_actor") else BasePolicy.predict
+    _, state = predict(policy, observations, deterministic=True)
+    return predict(policy, observations, state, deterministic=True)[0]
 
 
 def _sample(space: spaces.Space) -> Any:

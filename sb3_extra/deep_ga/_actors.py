@@ -1,5 +1,6 @@
 """One network per env slot, all run in one pass: in NumPy where that is exact, else in torch."""
 
+from operator import itemgetter
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,17 +9,28 @@ from gymnasium import spaces
 from torch.func import functional_call, vmap
 
 from sb3_extra.data.inputs import Inputs, map_arrays
-from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpPolicy
+from sb3_extra.data.masks import MaskLayout, mask_logits
+from sb3_extra.deep_ga._lstm import LstmPopulation, SteppedLstm
+from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpLstmPolicy, MlpPolicy
 from sb3_extra.networks.fast.obstacles import features, input_obstacle, mlp_obstacle, module_obstacle
 from sb3_extra.networks.fast.population import MlpPopulation
+from sb3_extra.networks.tensors import masking, to_numpy
 
 
 class Actors(Protocol):
     def load(self, slot: int, weights: np.ndarray) -> None:
         """Give a slot's network these weights."""
 
-    def act(self, inputs: Inputs) -> np.ndarray:
-        """Return what the policy's ``_predict`` would for each slot's weights and observation."""
+    def act(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the actions and states that the policy's ``_predict`` would, for each slot's weights and inputs."""
+
+
+def blank_state(policy: MlpPolicy, n_slots: int) -> np.ndarray | None:
+    """Return each slot's h and c, by layer, at the start of an episode. None for a policy without memory."""
+    if not isinstance(policy, MlpLstmPolicy):
+        return None
+    n_layers, _, size = policy.lstm_hidden_state_shape
+    return np.zeros((n_slots, 2, n_layers, size), dtype=np.float32)
 
 
 def fast_path_obstacle(policy: MlpPolicy, fast_path: bool) -> str | None:
@@ -29,10 +41,13 @@ def fast_path_obstacle(policy: MlpPolicy, fast_path: bool) -> str | None:
         return f"the policy is {type(policy).__name__}"
     if "_predict" in vars(policy):
         return "the policy's _predict was replaced"
+    lstm = policy.lstm_actor if isinstance(policy, MlpLstmPolicy) else None
+    if lstm is not None and type(lstm) is not SteppedLstm:
+        return f"the network has a {type(lstm).__name__} layer"
     return (
         input_obstacle(policy.observation_space, [policy.features_extractor])
         or mlp_obstacle(list(policy.action_net))
-        or module_obstacle(policy, list(policy.action_net.parameters()))
+        or module_obstacle(policy, [*policy.action_net.parameters(), *(lstm.parameters() if lstm else ())])
     )
 
 
@@ -45,14 +60,23 @@ class NumpyActors:
         self._observation_space, self._action_space = policy.observation_space, policy.action_space
         self._squashed = policy.squash_output
         self._weights = np.zeros((n_slots, sum(each.numel() for each in policy.parameters())), dtype=np.float32)
-        self._networks = MlpPopulation(list(policy.action_net), self._weights)
+        n_layer_weights = sum(each.numel() for each in policy.action_net.parameters())
+        self._networks = MlpPopulation(list(policy.action_net), self._weights[:, :n_layer_weights])
+        if isinstance(policy, MlpLstmPolicy):
+            self._lstms = LstmPopulation(policy.lstm_actor, self._weights[:, n_layer_weights:])
 
     def load(self, slot: int, weights: np.ndarray) -> None:
         self._weights[slot] = weights
 
-    def act(self, inputs: Inputs) -> np.ndarray:
+    def act(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
         assert isinstance(inputs.observations, np.ndarray)
-        outputs = self._networks.forward(features(self._observation_space, inputs.observations))
+        latent, state = features(self._observation_space, inputs.observations), inputs.state
+        if state is not None:
+            latent, state = self._lstms.forward(latent, state)
+        outputs = self._networks.forward(latent)
+        return self._choose(outputs if inputs.masks is None else mask_logits(outputs, inputs.masks)), state
+
+    def _choose(self, outputs: np.ndarray) -> np.ndarray:
         space = self._action_space
         if isinstance(space, spaces.Box):
             return np.tanh(outputs) if self._squashed else outputs
@@ -71,8 +95,14 @@ class _Predictor(th.nn.Module):
         super().__init__()
         self.policy = policy
 
-    def forward(self, batch: Any) -> th.Tensor:
-        return self.policy._predict(batch, deterministic=True)
+    def forward(self, observations: Any, masks: Any = None, state: Any = None, starts: Any = None) -> tuple[Any, ...]:
+        """Return one slot's action, and its next state if it has one. Each argument is a batch of one."""
+        policy: Any = self.policy
+        with masking(policy, masks):
+            if state is None:
+                return (policy._predict(observations, deterministic=True)[0],)
+            actions, following = policy._predict(observations, state[0, :, :, None].unbind(), starts.float(), True)
+        return actions[0], th.stack(following)[:, :, 0]
 
 
 class TorchActors:
@@ -91,24 +121,38 @@ class TorchActors:
             target.copy_(part.view_as(target))
 
     @th.no_grad()
-    def act(self, inputs: Inputs) -> np.ndarray:
-        if self._policy.training:
-            self._policy.set_training_mode(False)
-        device = self._policy.device
+    def act(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
+        policy, device = self._policy, self._policy.device
+        if policy.training:
+            policy.set_training_mode(False)
         # Each network gets a batch of one.
-        batches = map_arrays(lambda array: th.as_tensor(array, device=device)[:, None], inputs).observations
+        batches = map_arrays(lambda array: th.as_tensor(array, device=device)[:, None], inputs)
+        actions, *state = map(to_numpy, self._forward_all(batches))
+        rows = actions.reshape(len(actions), -1)
+        if inputs.masks is not None and not MaskLayout(policy.action_space).allows(inputs.masks, rows):
+            raise ValueError(
+                f"{type(policy).__name__} chose an action that its mask rules out. Masks act on the outputs of "
+                "action_net, by which it must choose"
+            )
+        return actions, state[0] if state else None
+
+    def _forward_all(self, batches: Inputs) -> list[th.Tensor]:
         if self._can_batch:
             try:
-                return vmap(self._forward)(self._stacked, batches).cpu().numpy()
+                return list(vmap(self._forward)(self._stacked, _given(batches)))
             except RuntimeError:
                 # Some modules have no batched form. If the error is a real one, the loop raises it again.
                 self._can_batch = False
-        actions = [self._forward(each, _row(batches, slot)) for slot, each in enumerate(self._slots)]
-        return th.stack(actions).cpu().numpy()
+        results = [
+            self._forward(parameters, _given(map_arrays(itemgetter(slot), batches)))
+            for slot, parameters in enumerate(self._slots)
+        ]
+        return [th.stack(each) for each in zip(*results, strict=True)]
 
-    def _forward(self, parameters: dict[str, th.Tensor], batch: Any) -> th.Tensor:
-        return functional_call(self._predictor, parameters, (batch,))[0]
+    def _forward(self, parameters: dict[str, th.Tensor], batch: dict[str, Any]) -> tuple[th.Tensor, ...]:
+        return functional_call(self._predictor, parameters, kwargs=batch)
 
 
-def _row(batches: Any, slot: int) -> Any:
-    return {key: each[slot] for key, each in batches.items()} if isinstance(batches, dict) else batches[slot]
+def _given(inputs: Inputs) -> dict[str, Any]:
+    """``vmap`` takes no None."""
+    return {name: each for name, each in inputs._asdict().items() if each is not None}

@@ -31,7 +31,7 @@ from sb3_extra.deep_ga._evaluator import BehaviorFn, Conditions, Evaluator, Loca
 from sb3_extra.deep_ga._generation import Generation, Terms
 from sb3_extra.deep_ga._lineage import Lineage
 from sb3_extra.deep_ga._parameters import write_weights
-from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpPolicy, check_trainable
+from sb3_extra.deep_ga._policies import POLICY_ALIASES, POLICY_SUBSTITUTES, MlpPolicy, check_trainable
 from sb3_extra.deep_ga._population import Selection
 from sb3_extra.deep_ga._stage import Stage
 from sb3_extra.deep_ga._workers.remote import RemoteEvaluator, make_backend
@@ -56,7 +56,8 @@ class DeepGA(ExtraAlgorithm):
 
     ``model.policy`` is always the elite of the last finished generation, and ``model.generation`` counts those.
 
-    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a subclass of one of them.
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", one with memory ("MlpLstmPolicy" and so on), or a
+        subclass of one of them.
     :param env: The env to learn from, or its id. Without workers, each of its slots plays one genome at a time.
     :param population_size: Children per generation.
     :param n_parents: How many of the best, the elite among them, breed the next generation. 0 is random search.
@@ -88,7 +89,8 @@ class DeepGA(ExtraAlgorithm):
     :param worker_timeout: Seconds that a worker may spend on one episode per slot before it is replaced, or None.
     :param ray_address: The Ray cluster to join. By default the one that this process is connected to, or that the
         variable ``RAY_ADDRESS`` names, or else a new one on 127.0.0.1.
-    :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
+    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param fast_path: Whether to run plain MLP and LSTM policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
     :param tensorboard_log: The folder for TensorBoard logs.
     :param policy_kwargs: Arguments for the policy.
@@ -99,6 +101,7 @@ class DeepGA(ExtraAlgorithm):
 
     algorithm_name = "DeepGA"
     policy_aliases = POLICY_ALIASES
+    _policy_substitutes = POLICY_SUBSTITUTES
     argument_rules: ClassVar[dict[str, Rule]] = {**ExtraAlgorithm.argument_rules, **ARGUMENT_RULES}
 
     policy: MlpPolicy
@@ -130,6 +133,7 @@ class DeepGA(ExtraAlgorithm):
         env_factory: EnvFactory | None = None,
         worker_timeout: float | None = 600.0,
         ray_address: str | None = None,
+        use_masking: bool = False,
         fast_path: bool = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -174,6 +178,7 @@ class DeepGA(ExtraAlgorithm):
         self.env_factory = partial(gym.make, made.spec) if env_factory is None and isinstance(env, str) else env_factory
         self.worker_timeout = worker_timeout
         self.ray_address = ray_address
+        self.use_masking = use_masking
         self.fast_path = fast_path
         self.generation = self._first_generation = 0
         self._unfinished: Generation | None = None
@@ -188,7 +193,7 @@ class DeepGA(ExtraAlgorithm):
         """
         Return a GA whose elite is a copy of another algorithm's deterministic actor, and which breeds from that.
 
-        :param policy: A feed-forward actor-critic policy, ours or SB3's, or that of SAC, TD3, DQN or another GA.
+        :param policy: An actor-critic policy, ours, SB3's or sb3-contrib's, or that of SAC, TD3, DQN or another GA.
         :param env: The env to learn from, with the wrappers that the policy was trained under, ``VecNormalize`` too.
         :param kwargs: The constructor's other arguments, except ``policy_kwargs``.
         """
@@ -346,7 +351,7 @@ class DeepGA(ExtraAlgorithm):
         return Selection(*(getattr(self, each.name) for each in fields(Selection)))
 
     def _rules(self) -> Rules:
-        return Rules(self.fast_path, self.novelty_weight > 0, resolve_behavior_fn(self.behavior_fn))
+        return Rules(self.fast_path, self.novelty_weight > 0, resolve_behavior_fn(self.behavior_fn), self.use_masking)
 
     def _make_evaluator(self, rules: Rules) -> Evaluator:
         assert self.env is not None
@@ -367,6 +372,7 @@ class DeepGA(ExtraAlgorithm):
         std, population = self._scheduled("mutation_std"), self._lineage.population
         limit = math.inf if self.max_episode_steps is None else self._scheduled("max_episode_steps")
         population = (population.without_records() if self._records_expired else population).under_limit(limit)
+        population = population.under_masking(terms.rules.use_masking)
         self._lineage, self._records_expired = replace(self._lineage, population=population), False
         new = {key: each for key, each in self._lineage.new_statistics.items() if key in self._counted_keys()}
         statistics = merge([statistics_of(self._vec_normalize_env), new])

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_extra.data.observations import stack
-from sb3_extra.deep_ga._actors import Actors, make_actors
+from sb3_extra.deep_ga._actors import Actors, blank_state, make_actors
 from sb3_extra.deep_ga._elite import Score
 from sb3_extra.deep_ga._genome import Decoder
 from sb3_extra.deep_ga._policies import MlpPolicy
@@ -34,6 +34,7 @@ class Rules:
     fast_path: bool
     wants_behavior: bool
     behavior_fn: BehaviorFn | None
+    use_masking: bool
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class LocalEvaluator:
         self.endings: list[Ending] = []
         self._rules = rules
         self._actors: Actors = make_actors(policy, env.num_envs, rules.fast_path)
-        self._squashed = policy.squash_output
+        self._squashed, self._blank_state = policy.squash_output, blank_state(policy, env.num_envs)
         self._normalizer = unwrap_vec_normalize(env)
         self._log = EpisodeLog(env)
 
@@ -138,7 +139,8 @@ class LocalEvaluator:
         return new
 
     def _start(self, slots: Slots, counted: tuple[str, ...], timestep: int) -> _Round:
-        stepper = Stepper(self.env, self._squashed, slots.step)
+        stepper = Stepper(self.env, self._squashed, slots.step, self._rules.use_masking)
+        stepper.state, stepper.starts = self._blank_state, np.ones(self.env.num_envs, dtype=bool)
         observations = slots.reset()
         stepper.check_reset(observations, timestep)
         moments = SlotMoments(self._raw_observations(), counted)
@@ -146,7 +148,8 @@ class LocalEvaluator:
 
     def _step(self, current: _Round, timestep: int, progress: Progress) -> Step:
         current.moments.add(self._raw_observations())
-        step = current.stepper.step(self._actors.act(current.stepper.inputs(current.observations)), timestep)
+        actions, state = self._actors.act(current.stepper.inputs(current.observations))
+        step = current.stepper.step(actions, timestep, state)
         current.observations, self.endings = step.new_obs, current.slots.queue.endings
         current.returns += step.rewards
         for ending in self.endings:

@@ -5,6 +5,7 @@ import torch as th
 from torch import nn
 
 from sb3_extra.deep_ga._genome import Blueprint
+from sb3_extra.deep_ga._lstm import SteppedLstm
 from sb3_extra.deep_ga._policies import MlpPolicy
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -38,6 +39,8 @@ def make_blueprint(policy: MlpPolicy) -> Blueprint:
         if isinstance(module, _LAYERS):
             gain = _OUTPUT_GAIN if module is policy.action_net[-1] else 1.0
             drawn.update({id(module.weight): gain * module.weight[0].numel() ** -0.5, id(module.bias): 0.0})
+        elif isinstance(module, SteppedLstm):
+            drawn.update({id(each): each.shape[1] ** -0.5 if each.ndim == 2 else 0.0 for each in module.parameters()})
     mean = read_weights(policy)
     std, is_frozen = np.zeros_like(mean), np.zeros(len(mean), dtype=bool)
     start = 0

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch as th
 from gymnasium import spaces
+from sb3_contrib import ppo_recurrent
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import (
     BaseFeaturesExtractor,
@@ -15,7 +17,11 @@ from stable_baselines3.common.torch_layers import (
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_extra.common.arguments import integer
 from sb3_extra.common.policies import OffsetPolicy
+from sb3_extra.deep_ga._lstm import SteppedLstm
+
+LstmStates = tuple[th.Tensor, th.Tensor]
 
 
 class MlpPolicy(OffsetPolicy):
@@ -63,10 +69,11 @@ class MlpPolicy(OffsetPolicy):
         self.net_arch = list(net_arch.get("pi", []) if isinstance(net_arch, dict) else net_arch)
         self.activation_fn = activation_fn
         self.features_extractor = self.make_features_extractor()
-        self.action_net = nn.Sequential(
-            *create_mlp(
-                self.features_extractor.features_dim, spaces.flatdim(action_space), self.net_arch, activation_fn
-            )
+        self.action_net = self._make_action_net(self.features_extractor.features_dim)
+
+    def _make_action_net(self, n_inputs: int) -> nn.Sequential:
+        return nn.Sequential(
+            *create_mlp(n_inputs, spaces.flatdim(self.action_space), self.net_arch, self.activation_fn)
         )
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
@@ -86,8 +93,10 @@ class MlpPolicy(OffsetPolicy):
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         """Return a batch of actions, counted from zero or, if they are squashed, within [-1, 1]."""
-        outputs = self.action_net(self.extract_features(obs, self.features_extractor))
-        space = self.action_space
+        return self._choose(self.extract_features(obs, self.features_extractor))
+
+    def _choose(self, latent: th.Tensor) -> th.Tensor:
+        outputs, space = self.action_net(latent), self.action_space
         if isinstance(space, spaces.Discrete):
             return outputs.argmax(dim=1)
         if isinstance(space, spaces.MultiDiscrete):
@@ -117,11 +126,89 @@ class MultiInputPolicy(MlpPolicy):
     _default_extractor = CombinedExtractor
 
 
+class _PredictsWithState(BasePolicy):
+    predict = RecurrentActorCriticPolicy.predict  # type: ignore[assignment]
+
+
+class MlpLstmPolicy(MlpPolicy, _PredictsWithState):
+    """
+    ``MlpPolicy`` with an LSTM between its features and its layers. ``predict`` takes and returns the state.
+
+    It takes ``MlpPolicy``'s arguments, and these of sb3-contrib's:
+
+    :param lstm_hidden_size: The width of each LSTM layer.
+    :param n_lstm_layers: How many there are.
+    :param lstm_kwargs: ``nn.LSTM``'s ``bias``, or its ``dropout``, which acting never uses.
+    :param shared_lstm: Has no effect, since there is no critic.
+    :param enable_critic_lstm: Likewise.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        lstm_hidden_size: int = 256,
+        n_lstm_layers: int = 1,
+        lstm_kwargs: dict[str, Any] | None = None,
+        shared_lstm: bool = False,
+        enable_critic_lstm: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        size = integer(1).check("lstm_hidden_size", lstm_hidden_size)
+        n_layers = integer(1).check("n_lstm_layers", n_lstm_layers)
+        lstm_kwargs = lstm_kwargs or {}
+        if others := sorted(lstm_kwargs.keys() - {"bias", "dropout"}):
+            raise ValueError(f"lstm_kwargs with {', '.join(others)} is not allowed: DeepGA takes bias and dropout")
+        self.action_net = self._make_action_net(size)
+        # The size of MultiDiscrete observations is a NumPy integer, which ``nn.LSTM`` refuses.
+        self.lstm_actor = SteppedLstm(int(self.features_extractor.features_dim), size, n_layers, **lstm_kwargs)
+        self.lstm_hidden_state_shape = (n_layers, 1, size)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), **lstm_arguments(self.lstm_actor)}
+
+    def forward(  # type: ignore[override]
+        self, obs: PyTorchObs, lstm_states: LstmStates, episode_starts: th.Tensor, deterministic: bool = True
+    ) -> tuple[th.Tensor, LstmStates]:
+        """Return a batch of actions and the next h and c, which are ``(layers, batch, width)`` as in sb3-contrib."""
+        kept = (1 - episode_starts.float()).reshape(1, -1, 1)
+        features = self.extract_features(obs, self.features_extractor)
+        latent, lstm_states = self.lstm_actor(features, tuple(kept * each for each in lstm_states))
+        return self._choose(latent), lstm_states
+
+    def _predict(  # type: ignore[override]
+        self, observation: PyTorchObs, lstm_states: LstmStates, episode_starts: th.Tensor, deterministic: bool = False
+    ) -> tuple[th.Tensor, LstmStates]:
+        return self(observation, lstm_states, episode_starts)
+
+
+class CnnLstmPolicy(MlpLstmPolicy):
+    """``MlpLstmPolicy`` on SB3's ``NatureCNN``."""
+
+    _default_extractor = NatureCNN
+
+
+class MultiInputLstmPolicy(MlpLstmPolicy):
+    """``MlpLstmPolicy`` on SB3's ``CombinedExtractor``, for Dict observations."""
+
+    _default_extractor = CombinedExtractor
+
+
+def lstm_arguments(lstm: nn.LSTM) -> dict[str, Any]:
+    """Return the ``policy_kwargs`` that give an LSTM of this one's shape."""
+    return {"lstm_hidden_size": lstm.hidden_size, "n_lstm_layers": lstm.num_layers, "lstm_kwargs": {"bias": lstm.bias}}
+
+
 POLICY_ALIASES: dict[str, type[BasePolicy]] = {
     "MlpPolicy": MlpPolicy,
     "CnnPolicy": CnnPolicy,
     "MultiInputPolicy": MultiInputPolicy,
+    "MlpLstmPolicy": MlpLstmPolicy,
+    "CnnLstmPolicy": CnnLstmPolicy,
+    "MultiInputLstmPolicy": MultiInputLstmPolicy,
 }
+#: sb3-contrib's classes have a critic and a distribution, so those of the same names here stand in for them.
+POLICY_SUBSTITUTES: dict[type, str] = {getattr(ppo_recurrent, name): name for name in POLICY_ALIASES if "Lstm" in name}
 
 
 def check_trainable(policy: BasePolicy) -> None:

@@ -48,6 +48,7 @@ class Population:
     :param challenger: One that leads the elite, on fewer episodes so far.
     :param centre: What recombination breeds from; with None, the elite.
     :param episode_limit: Where the records' episodes were cut short.
+    :param is_masked: Whether they were played with action masks.
     :param archive: Novelty search's past behaviours.
     """
 
@@ -58,6 +59,7 @@ class Population:
     challenger: Contestant | None = None
     centre: Genome | None = None
     episode_limit: float = math.inf
+    is_masked: bool = False
     archive: np.ndarray = field(default_factory=lambda: np.empty((0, 0)), compare=False)
 
     @property
@@ -81,6 +83,9 @@ class Population:
         longest = max((score.length for each in self._holders() for score in each.record), default=0)
         still_count = episode_limit == self.episode_limit or longest < min(episode_limit, self.episode_limit)
         return replace(self if still_count else self.without_records(), episode_limit=episode_limit)
+
+    def under_masking(self, is_masked: bool) -> "Population":
+        return self if is_masked == self.is_masked else replace(self.without_records(), is_masked=is_masked)
 
     def ask(self, how: Selection, std: float, rng: np.random.Generator) -> Stage:
         """Return the next children, with their episodes' seeds."""
@@ -145,7 +150,9 @@ class Population:
             breeders = [children.players[index].genome for index in ranking[: how.n_parents]]
         others = tuple(each for each in breeders if each != elite.genome)
         others = others if how.recombination else others[: max(how.n_parents - 1, 0)]
-        return Population(elite, others, True, True, challenger, centre, self.episode_limit, archive), log
+        return Population(
+            elite, others, True, True, challenger, centre, self.episode_limit, self.is_masked, archive
+        ), log
 
     def _rank(self, how: Selection, children: Stage) -> tuple[list[int], dict[str, float]]:
         """Return the children's indices, the best to breed from first, and what to log."""

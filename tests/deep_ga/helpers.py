@@ -24,6 +24,7 @@ SMALL = {
     "device": "cpu",
 }
 RECOMBINING = {"recombination": True, "n_record_episodes": 4, "alive_bonus_offset": 2.0}
+MEMORY = {"policy": "MlpLstmPolicy", "policy_kwargs": {"net_arch": [4], "lstm_hidden_size": 5, "n_lstm_layers": 2}}
 
 
 class DriftEnv(gym.Env):
@@ -72,6 +73,47 @@ class FaultyEnv(DriftEnv):
         return super().step(action)
 
 
+class GatedEnv(gym.Env):
+    """Random observations, masks and lengths. ``choices`` lists the mask's entries for each part of an action."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+
+    def __init__(self, action_space=None):
+        self.action_space = space = spaces.Discrete(4, start=2) if action_space is None else action_space
+        sizes = [2] * space.n if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", None)
+        sizes = np.array([space.n] if sizes is None else sizes)
+        self.choices = np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1])
+        self._offset = getattr(space, "start", 0) - (sizes.cumsum() - sizes)
+        self.started, self.episodes, self.n_illegal = [], [], 0
+
+    def action_of(self, entries):
+        return (entries + self._offset).reshape(self.action_space.shape)
+
+    def action_masks(self):
+        return self.mask
+
+    def _observe(self):
+        self.mask = self.np_random.random(self.choices[-1][-1] + 1) < 0.5
+        self.mask[[self.np_random.choice(part) for part in self.choices]] = True
+        return self.np_random.normal(0, 2, 2).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.length, self.episode = self.np_random.integers(3, 9), {"seed": seed, "actions": [], "return": 0.0}
+        self.started.append(self.episode)
+        return self._observe(), {}
+
+    def step(self, action):
+        entries = np.ravel(action).astype(int) - self._offset
+        reward = float(self.np_random.normal(size=len(self.mask))[entries].sum())
+        self.n_illegal += not self.mask[entries].all()
+        self.episode["actions"].append(entries.tolist())
+        self.episode["return"] += reward
+        if done := len(self.episode["actions"]) == self.length:
+            self.episodes.append(self.episode)
+        return self._observe(), reward, done, False, {}
+
+
 def drift_envs(n_envs=1, **kwargs):
     return make_vec_env(DriftEnv, n_envs, env_kwargs=kwargs)
 
@@ -106,10 +148,11 @@ def queued_episodes(env):
     return [each for slot in env.unwrapped.envs for each in slot.unwrapped.episodes if each["seed"] is not None]
 
 
-def full_run(callback=None, **overrides):
+def full_run(callback=None, env_class=DriftEnv, **overrides):
     """A run that uses all that a worker has to get right: statistics, behaviours, cut episodes and a schedule."""
-    settings = {"novelty_weight": 0.5, "archive_probability": 0.5, "max_episode_steps": 7, "env_factory": DriftEnv}
-    model = small_ga(VecNormalize(drift_envs()), mutation_std=lambda left: 0.3 * left, **{**settings, **overrides})
+    settings = {"novelty_weight": 0.5, "archive_probability": 0.5, "max_episode_steps": 7, "env_factory": env_class}
+    env = VecNormalize(make_vec_env(env_class))
+    model = small_ga(env, mutation_std=lambda left: 0.3 * left, **{**settings, **overrides})
     return model.learn(400, callback)
 
 

@@ -26,7 +26,7 @@ def check(actors, policy, n_slots=5):
     for slot, row in enumerate(rows):
         actors.load(slot, row)
     adapter = SpaceAdapter(policy.observation_space, policy.action_space)
-    actions = adapter.actions(actors.act(Inputs(adapter.observations(stack(observations)))), squashed=True)
+    actions = adapter.actions(actors.act(Inputs(adapter.observations(stack(observations))))[0], squashed=True)
     np.testing.assert_array_equal(read_weights(policy), before)
     assert len(np.unique(actions, axis=0)) > 1
     for row, observation, action in zip(rows, observations, actions, strict=True):

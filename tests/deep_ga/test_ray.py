@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.deep_ga.helpers import RECOMBINING, FaultyEnv, full_run, state_of, survivors
+from tests.deep_ga.helpers import MEMORY, RECOMBINING, FaultyEnv, GatedEnv, full_run, state_of, survivors
 from tests.helpers import Hook
 
 ray = pytest.importorskip("ray")
@@ -81,8 +81,9 @@ def test_without_an_address_it_starts_a_cluster_on_loopback_and_ends_it():
             with pytest.raises(ValueError, match="already connected"):
                 RayBackend("127.0.0.1:1", 1)
 
-    model = full_run(Hook(rollout_end=look), n_workers=1, backend="ray", **RECOMBINING)
-    assert state_of(model) == state_of(full_run(**RECOMBINING))
+    options = {**RECOMBINING, **MEMORY, "use_masking": True, "env_class": GatedEnv}
+    model = full_run(Hook(rollout_end=look), n_workers=1, backend="ray", **options)
+    assert state_of(model) == state_of(full_run(**options))
     assert {ipaddress.ip_address(each).is_loopback for each in addresses} == {True}
     assert not ray.is_initialized()
     assert survivors(list(started)) == []

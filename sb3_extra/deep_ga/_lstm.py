@@ -1,0 +1,52 @@
+"""An LSTM that takes one step at a time, in a form that runs for many sets of weights in one pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import nn
+
+
+def lstm_cell(gates: Any, cell: Any, tanh: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """Return the next h and c, from rows of the input, forget, cell and output gates' sums. For arrays or tensors."""
+    size = cell.shape[1]
+    # The sigmoid by way of tanh, which cannot overflow.
+    opening = 0.5 + 0.5 * tanh(0.5 * gates)
+    cell = opening[:, size : 2 * size] * cell + opening[:, :size] * tanh(gates[:, 2 * size : 3 * size])
+    return opening[:, 3 * size :] * tanh(cell), cell
+
+
+class SteppedLstm(nn.LSTM):
+    """``nn.LSTM`` on inputs with no time axis. It is written out, since torch's kernel has no form for ``vmap``."""
+
+    def forward(self, inputs: th.Tensor, state: tuple[th.Tensor, th.Tensor]) -> tuple[th.Tensor, Any]:  # type: ignore[override]
+        layers = []
+        for parameters, hidden, cell in zip(self.all_weights, *state, strict=True):
+            input_weight, hidden_weight, *biases = parameters
+            gates = inputs @ input_weight.T + hidden @ hidden_weight.T + sum(biases)
+            inputs, cell = lstm_cell(gates, cell, th.tanh)
+            layers.append((inputs, cell))
+        return inputs, tuple(map(th.stack, zip(*layers, strict=True)))
+
+
+class LstmPopulation:
+    """
+    One LSTM per row of ``weights``. It views that array, so it sees every edit in place.
+
+    :param lstm: Only its shapes are used.
+    :param weights: float32 rows that each hold its parameters, in order.
+    """
+
+    def __init__(self, lstm: nn.LSTM, weights: np.ndarray) -> None:
+        parts = iter(np.split(weights, np.cumsum([each.numel() for each in lstm.parameters()]), axis=1))
+        self._layers = [[next(parts).reshape(-1, *each.shape) for each in layer] for layer in lstm.all_weights]
+
+    def forward(self, inputs: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each network's outputs and next state. A row's state is h and then c, each by layer."""
+        following = np.empty_like(state)
+        for layer, (input_weight, hidden_weight, *biases) in enumerate(self._layers):
+            gates = (input_weight @ inputs[:, :, None] + hidden_weight @ state[:, 0, layer, :, None])[:, :, 0]
+            inputs, cell = lstm_cell(sum(biases, gates), state[:, 1, layer], np.tanh)
+            following[:, 0, layer], following[:, 1, layer] = inputs, cell
+        return inputs, following
