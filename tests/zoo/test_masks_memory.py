@@ -61,8 +61,9 @@ def watch_states(monkeypatch, algo):
     return checked
 
 
+@pytest.mark.filterwarnings("ignore:.*one generation", "ignore:ACER often fails")
 @pytest.mark.usefixtures("hub", "started")
-@pytest.mark.parametrize("algo", ["ppo_extra", "acer"])
+@pytest.mark.parametrize("algo", ["ppo_extra", "acer", "deep_ga"])
 def test_a_masked_recurrent_model_plays_legally_and_remembers(command, monkeypatch, algo):
     checked = watch_states(monkeypatch, algo)
     flags = f"{tiny_config(algo, use_masking=True, n_timesteps=32, **MEMORY)} --env {ENV}"
@@ -80,7 +81,7 @@ def test_a_masked_recurrent_model_plays_legally_and_remembers(command, monkeypat
         assert len(checked) >= LENGTH - 1, line
 
 
-@pytest.mark.parametrize("algo", ["acktr", "trpo_extra"])
+@pytest.mark.parametrize("algo", ["acktr", "deep_ga"])
 def test_masks_pass_through_normalisation_and_stacking(command, algo):
     command(f"train {tiny_config(algo, use_masking=True, normalize=True, frame_stack=2)} --env {ENV} --eval-freq 64")
     assert f"Mean reward: {LENGTH}.00" in command(f"enjoy --algo {algo} --env {ENV} --no-render -n 40")

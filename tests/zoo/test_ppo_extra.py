@@ -6,7 +6,7 @@ import yaml
 
 import sb3_extra
 from sb3_extra.zoo._catalog import shipped_config, zoo_config
-from tests.zoo.helpers import final_model, saved_config
+from tests.zoo.helpers import final_model, run_folder, saved_config
 
 
 def test_it_trains_with_the_settings_that_ppo_trains_with(command):
@@ -35,3 +35,12 @@ def test_zoos_default_entry_is_fitted_and_a_users_file_borrows_nothing(command, 
     assert final_model("ppo_extra", env="Blackjack-v1").observation_space.shape == (32 + 11 + 2,)
     (tmp_path / "mine.yml").write_text("Acrobot-v1: {policy: MlpPolicy, n_timesteps: 8}")
     assert "no entry named CartPole-v1" in refusal("train --algo ppo_extra -conf mine.yml")
+
+
+def test_each_ppo_goes_on_from_the_others_run(command):
+    small = "-n 32 -params n_envs:1 n_epochs:1 batch_size:32 normalize:True"
+    command(f"train --algo ppo {small}")
+    for algo, other in (("ppo_extra", "ppo"), ("ppo", "ppo_extra")):
+        printed = command(f"train --algo {algo} -i {run_folder(other)}/CartPole-v1.zip {small}")
+        assert f"{run_folder(other)}/CartPole-v1/vecnormalize.pkl" in printed
+    assert sb3_extra.PPO.load(run_folder("ppo", 2) / "CartPole-v1.zip")._n_updates == 3

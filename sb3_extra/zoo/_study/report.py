@@ -55,7 +55,8 @@ def _scores(outcomes: list[Outcome], folder: Path) -> str:
     for job, result, *_ in outcomes:
         if result is not None:
             algo, env, run = map(_spreadsheet_text, [job.algo, job.env, result.folder.relative_to(folder).as_posix()])
-            episodes = [result.score, float(np.std(result.returns)), len(result.returns)]
+            mean, std = (float(f"{each:.10g}") for each in (result.score, np.std(result.returns)))
+            episodes = [mean, std, len(result.returns)]
             writer.writerow([algo, env, job.seed, *episodes, result.timesteps, round(result.cpu_seconds, 1), run])
     return content.getvalue()
 
