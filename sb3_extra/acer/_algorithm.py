@@ -47,6 +47,10 @@ def _require_q(policy_class: Any) -> None:
         )
 
 
+def _members(policy: BasePolicy) -> list[str]:
+    return [*policy._modules, *policy._parameters]
+
+
 class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     """
     Actor-critic with experience replay (Wang et al. 2017, arXiv 1611.01224).
@@ -208,8 +212,9 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         self.average_policy.load_state_dict(self._averaged.state_dict())
 
     def _follow_policy(self) -> None:
-        """A policy that the user has put in the model's place gets an average of its own."""
-        if (policy := self._bound_networks().policy) is not self._averaged:
+        """A policy that the user has put in the model's place, or has given a further head, gets a new average."""
+        policy = self._bound_networks().policy
+        if policy is not self._averaged or _members(policy) != _members(self.average_policy):
             _require_q(type(policy))
             # The distribution holds tensors of the latest pass, which cannot be deep copied.
             shallow = {id(policy.action_dist): copy.copy(policy.action_dist), id(policy.optimizer): None}

@@ -37,6 +37,14 @@ def _is_alike(state: dict[str, Any], own: dict[str, Any]) -> bool:
     return all(len({name in each for each in settings}) == 1 for name in ("betas", "alpha", "momentum"))
 
 
+def _with_own_heads(state: dict[str, th.Tensor], own: dict[str, th.Tensor]) -> dict[str, th.Tensor]:
+    """ACER's critic has other heads than SB3's. Where ``state`` does not fit them, keep the ``own``."""
+    heads = ("value_net.", "advantage_net.")
+    fits = {name for name in state.keys() & own.keys() if state[name].shape == own[name].shape}
+    taken = {name: tensor for name, tensor in state.items() if name in fits or not name.startswith(heads)}
+    return {name: tensor for name, tensor in own.items() if name.startswith(heads)} | taken
+
+
 class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     """
     ``OnPolicyAlgorithm`` on top of the seam.
@@ -109,7 +117,7 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
 
     def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
         # SB3 recognises an MLP policy by its class's name.
-        is_mlp = self.policy_class is self.policy_aliases["MlpPolicy"]
+        is_mlp = self.policy_class is self._built_in_policies().get("MlpPolicy")
         if is_mlp or (self._obstacle(self.policy) or "").startswith("the device is"):
             mlp_class_name = self.policy_class.__name__
         super()._maybe_recommend_cpu(mlp_class_name)
@@ -135,9 +143,13 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             saved: dict[str, Any] = load_from_zip_file(file, load_data=False, device=device)[1]
         own = self.get_parameters()
         taken = {name: state for name, state in saved.items() if name in own and _is_alike(state, own[name])}
-        if "policy" in taken and taken.keys() != own.keys():
-            self.policy.load_state_dict(taken["policy"], strict=exact_match)
-            exact_match = False
+        if "policy" in taken and not taken["policy"].keys() & own["policy"].keys():
+            raise ValueError(f"no weight in {load_path_or_dict} has a place in {type(self.policy).__name__}")
+        if "policy" in taken and (taken.keys() != own.keys() or saved.keys() != own.keys()):
+            self.policy.load_state_dict(_with_own_heads(taken["policy"], own["policy"]), strict=exact_match)
+            taken, exact_match = {**taken, "policy": self.policy.state_dict()}, False
+            if ("average_policy" in saved) != ("average_policy" in own):  # ACER's optimiser is that of other heads
+                taken = {"policy": taken["policy"]}
         return self.set_parameters(taken, exact_match, device)
 
     def _excluded_save_params(self) -> list[str]:

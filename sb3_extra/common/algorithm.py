@@ -28,6 +28,7 @@ from sb3_extra.common.policies import OffsetPolicy, State
 from sb3_extra.data.masks import MaskLayout
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import ALL_ACTION_SPACES, SpaceAdapter, check_spaces
+from sb3_extra.networks.customisation import overridden
 from sb3_extra.networks.tensors import masking
 from sb3_extra.vec_env._masks import offers_masks
 
@@ -108,14 +109,20 @@ class ExtraAlgorithm(BaseAlgorithm):
         self._stats_window_size = vars(self).pop("stats_window_size", self._stats_window_size)
         for name, rule in self.argument_rules.items():
             setattr(self, name, rule.check(name, getattr(self, name)))
-        if isinstance(alias := self._policy_substitutes.get(self.policy_class, self.policy_class), str):
-            self.policy_class = self._get_policy_from_name(alias)
+        if isinstance(self.policy_class, str):
+            self.policy_class = self._get_policy_from_name(self.policy_class)
+        elif alias := self._policy_substitutes.get(self.policy_class):
+            self.policy_class = self._built_in_policies().get(alias, self.policy_class)
         if isinstance(self.policy_class, type) and issubclass(self.policy_class, MaskableActorCriticPolicy):
             raise ValueError(
                 f"policy={self.policy_class.__name__} is not allowed: use_masking=True masks any ordinary policy"
             )
         if self.use_masking and isinstance(space := getattr(self, "action_space", None), spaces.Box):
             raise ValueError(f"use_masking=True is not allowed with {space}: masks need actions to choose among")
+
+    def _built_in_policies(self) -> dict[str, Any]:
+        """The aliases, without those that a user's subclass has added or changed."""
+        return {alias: each for alias, each in self.policy_aliases.items() if each.__module__.startswith("sb3_extra.")}
 
     def _scheduled(self, name: str) -> float:
         """Return the current value of an argument that may be a schedule. One that may be None stays None."""
@@ -182,6 +189,8 @@ class ExtraAlgorithm(BaseAlgorithm):
                 f"{type(self).__name__}.extra_loss cannot be honoured: {self.algorithm_name} descends no single loss "
                 "to add it to. PPO, PPOPenalty and ACER do"
             )
+        if self.policy.squash_output and (method := overridden(self.policy, ["unscale_action"])):
+            raise ValueError(f"{method} cannot be honoured: actions are scaled to their space. Use an ActionWrapper")
         if not (self.use_masking or isinstance(self.action_space, spaces.Box)) and offers_masks(self.env):
             self._warn_once("the env has action_masks(), which are ignored; pass use_masking=True to use them")
         if total_timesteps != math.inf:
@@ -246,7 +255,7 @@ class ExtraAlgorithm(BaseAlgorithm):
 
     def _saved_policy_class(self) -> Any:
         """The policy's alias where it has one: a pickled class breaks when it moves."""
-        aliases = {policy_class: alias for alias, policy_class in self.policy_aliases.items()}
+        aliases = {policy_class: alias for alias, policy_class in self._built_in_policies().items()}
         return aliases.get(self.policy_class, self.policy_class)
 
     def save(

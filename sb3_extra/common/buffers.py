@@ -30,6 +30,7 @@ def fill(buffer: RolloutBuffer, rollout: Rollout, rewards: np.ndarray, values: n
         buffer.log_probs[:] = log_probs
         buffer.pos, buffer.full = buffer.buffer_size, True
         return
+    buffer.pos = 0
     for step in range(buffer.buffer_size):
         observations: Any = take(rollout.observations, np.array(step))
         tensors = th.as_tensor(values[step]), th.as_tensor(log_probs[step])

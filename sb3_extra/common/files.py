@@ -112,15 +112,18 @@ def read_model_header(file: io.BufferedIOBase, algorithm: str, sb3_attributes: t
     with damage_named(name, "a saved model"), whole_archive(file) as archive:
         header = json.loads(archive.read("data"))
         stamp = header.get(FORMAT_KEY)
-    way_out = f"or, to start from its weights, make a {algorithm} with the same policy and call its set_parameters"
+    way_out = f" or, to start from its weights, make a {algorithm} with the same policy and call its set_parameters"
+    if algorithm == "DeepGA":
+        way_out = " and then, to start from its actor, DeepGA.from_policy"
     if stamp is None:
         if sb3_attributes and set(sb3_attributes) <= set(header):
             return header
         raise ValueError(
-            f"{name} was not saved by {algorithm} or any other sb3_extra algorithm; use its own class {way_out}"
+            f"{name} was not saved by {algorithm} or any other sb3_extra algorithm; use its own class{way_out}"
         )
     if (saver := stamp["algorithm"]) != algorithm:
-        raise ValueError(f"{name} was saved by {saver}, not {algorithm}; use {saver}.load {way_out}")
+        way_out = "" if saver == "DeepGA" else way_out  # its network is no actor-critic's
+        raise ValueError(f"{name} was saved by {saver}, not {algorithm}; use {saver}.load{way_out}")
     if stamp["version"] > MODEL_FORMAT_VERSION:
         raise ValueError(
             f"{name} has format version {stamp['version']}, and this release reads up to {MODEL_FORMAT_VERSION}; "

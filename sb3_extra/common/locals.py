@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from stable_baselines3.common.callbacks import BaseCallback
+
 
 class Locals(dict[str, Any]):
     """
@@ -18,6 +20,11 @@ class Locals(dict[str, Any]):
         self.computed: dict[str, Callable[..., Any]] = {}
         self.moment: tuple[Any, ...] = ()
         self._cache: dict[str, tuple[object, Any]] = {}
+
+    def show(self, callback: BaseCallback, moment: tuple[Any, ...], entries: dict[str, Any]) -> None:
+        """Move on to ``moment``. A callback that a user's own loop gave a plain dict gets every entry computed."""
+        self.moment = moment
+        callback.update_locals(entries if callback.locals is self else {**self, **entries})
 
     def __missing__(self, name: str) -> Any:
         if name not in self:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
@@ -30,6 +30,9 @@ SelfOnPolicy = TypeVar("SelfOnPolicy", bound="ExtraOnPolicyAlgorithm")
 
 class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
     """Alternates between collection and ``train``, which a subclass writes."""
+
+    #: Whether ``train`` needs the KL in closed form.
+    _measures_kl: ClassVar[bool] = True
 
     #: The family and the actor's outputs of the last collection, until an update has used them.
     _behaviour: tuple[Family, np.ndarray] | None = None
@@ -107,7 +110,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         if (stepper.masks or stepper.state is not None) and (method := buffers.samples_itself(buffer)):
             raise ValueError(f"{method} cannot be honoured with masks or memory, which its samples would lack")
         self._set_training_mode(False)
-        rollout = Rollout(buffer.observations, buffer.buffer_size, self._last_episode_starts)
+        rollout = Rollout(buffer.observations, buffer.rewards, self._last_episode_starts)
         noise = networks.family.noise(self._rng, buffer.buffer_size, env.num_envs)
         callback.update_locals({"env": env, "rollout_buffer": buffer, "n_rollout_steps": len(noise)})
         shown = self._step_locals(callback)
@@ -127,18 +130,15 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
             step = stepper.step(decision.actions, self.num_timesteps + env.num_envs, decision.state)
             self.num_timesteps += env.num_envs
 
-            shown.moment = inputs, decision
-            callback.update_locals(step.as_locals(index))
+            shown.show(callback, (inputs, decision), step.as_locals(index))
             go_on = callback.on_step()
             self._update_info_buffer(step.infos, step.dones)
             self._last_obs, self._last_episode_starts, self._last_state = step.new_obs, step.dones, decision.state
             if not go_on:
                 return None
-            rollout.rewards[index] = step.rewards
-            if stepper.ended:
-                rollout.dones[index] = step.dones
-                if truncations := stepper.cut_short(inputs, step):
-                    rollout.add_truncations(index, *truncations)
+            rollout.rewards[index], rollout.dones[index], buffer.pos = step.rewards, step.dones, index + 1
+            if stepper.ended and (truncations := stepper.cut_short(inputs, step)):
+                rollout.add_truncations(index, *truncations)
 
         rollout.finish(stepper.inputs(self._last_obs))
         if not all(np.isfinite(each).all() for each in rollout.decisions if each is not None):
@@ -146,7 +146,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         return rollout
 
     def _step_locals(self, callback: BaseCallback) -> Locals:
-        """Return the callback's locals, which give SB3's tensors for any (inputs, decision) set as their ``moment``."""
+        """Return the callback's locals, which give SB3's tensors for a moment of (inputs, decision)."""
 
         def values(inputs: Inputs, decision: Decision) -> th.Tensor:
             known = decision.values
@@ -176,8 +176,8 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         # As in SB3, ``values`` are now those that the rollout ends in.
         shown, last = self._step_locals(callback), slice(-buffer.n_envs, None)
         decision = map_arrays(lambda array: array[last], rollout.decisions)._replace(values=last_values.numpy())
-        shown.moment = *shown.moment[:1], decision
-        callback.update_locals({"n_steps": buffer.buffer_size, "actions": decision.actions})
+        inputs = rollout.inputs.take(last)._replace(actions=None)
+        shown.show(callback, (inputs, decision), {"n_steps": buffer.buffer_size, "actions": decision.actions})
         return True
 
     def _state_values(self, inputs: Inputs) -> np.ndarray:
@@ -202,7 +202,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
             batch.old = networks.family(behaviour[1])
         if is_recurrent:
             batch = in_sequences(batch, self.rollout_buffer.n_envs, self.sequence_length)
-        networks.prepare(batch.inputs)
+        networks.prepare(batch.inputs, self._measures_kl)
         if with_old and batch.old is None:
             batch.old = networks.family(networks.actor(batch.inputs))
         return batch

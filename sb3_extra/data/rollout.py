@@ -36,6 +36,7 @@ class Rollout:
     The steps of one collection. Arrays are ``(n_steps, n_envs, ...)``, and rows are ordered by step and then by env.
 
     :param observations: The rollout buffer's arrays, which are written in place so that images are held once.
+    :param rewards: Likewise, so that a callback can change an earlier step's.
     """
 
     #: Once finished: the rows' inputs and decisions, and the inputs after the last step.
@@ -45,10 +46,9 @@ class Rollout:
     #: Once finished: the true final state of each row that is ``truncated``.
     finals: Inputs
 
-    def __init__(self, observations: Observations, n_steps: int, episode_starts: np.ndarray) -> None:
-        self.observations = observations
-        self.rewards = np.zeros((n_steps, len(episode_starts)), dtype=np.float32)
-        boundaries = np.zeros((n_steps + 1, len(episode_starts)), dtype=bool)
+    def __init__(self, observations: Observations, rewards: np.ndarray, episode_starts: np.ndarray) -> None:
+        self.observations, self.rewards = observations, rewards
+        boundaries = np.zeros((len(rewards) + 1, len(episode_starts)), dtype=bool)
         boundaries[0] = episode_starts
         self.episode_starts, self.dones = boundaries[:-1], boundaries[1:]
         #: Where a time limit cut an episode short, so that it has a future value.

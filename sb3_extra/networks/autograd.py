@@ -181,7 +181,7 @@ class TorchNetworks(Networks):
     @abstractmethod
     def run(self, inputs: Inputs) -> TorchPass: ...
 
-    def prepare(self, inputs: Inputs) -> None:
+    def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:
         # Custom code may route by the data, so that only the whole batch shows all the parameters that it uses.
         self._examples = inputs
 

@@ -20,8 +20,6 @@ from sb3_extra.networks.reported import Estimated, ReportedFamily
 from sb3_extra.networks.sb3_distributions import bases_of, geometry_of, parameters_of
 from sb3_extra.networks.tensors import action_tensor, masking, seeded, to_numpy, to_tensors
 
-_PROBED_ROWS = 32
-
 
 class CustomNetworks(TorchNetworks):
     """Acts by ``forward``, learns by ``evaluate_actions``, and bootstraps by ``predict_values``."""
@@ -105,12 +103,15 @@ class CustomNetworks(TorchNetworks):
     def run(self, inputs: Inputs) -> TorchPass:
         return TorchPass(self.policy, *self._all_outputs(inputs))
 
-    def prepare(self, inputs: Inputs) -> None:
+    def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:
         super().prepare(inputs)
-        self.family, probed = ReportedFamily(), inputs.take(slice(_PROBED_ROWS))._replace(sequences=None)
+        self.family, rows = ReportedFamily(), inputs._replace(sequences=None)
+        if not for_kl:
+            return
         # SB3 trains without ``get_distribution`` and its kin, so they may fail in any way. The estimate needs none.
         with suppress(Exception):
-            self.family = ReportedFamily(self._exact_geometry(probed) or Estimated)
+            found = [self._exact_geometry(rows.take(each)) for each in rows.chunks(self.actor.chunk_size)]
+            self.family = ReportedFamily(found[0] if all(found) else Estimated)  # type: ignore[arg-type]
 
     def _exact_geometry(self, inputs: Inputs) -> Callable[[np.ndarray], Geometry] | None:
         """

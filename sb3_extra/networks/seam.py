@@ -142,8 +142,8 @@ class Networks(ABC):
         """The values to bootstrap from, for a batch of any size."""
         return self.critic(inputs)[:, 0]
 
-    def prepare(self, inputs: Inputs) -> None:  # noqa: B027
-        """Look at the batch that an update is about to use."""
+    def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:  # noqa: B027
+        """Look at the batch that an update is about to use, and that it may measure a KL on."""
 
     def show_gradients(self) -> None:  # noqa: B027
         """Leave the latest step's gradient in the parameters' ``grad``, as autograd does."""

@@ -31,7 +31,7 @@ class StockNetworks(TorchNetworks):
     def family(self) -> Family:  # type: ignore[override]
         return family_of(self.policy.action_dist)
 
-    def prepare(self, inputs: Inputs) -> None:
+    def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:
         is_plain = type(self.policy.features_extractor) in (FlattenExtractor, NatureCNN, CombinedExtractor)
         super().prepare(inputs.take(slice(2)) if is_plain else inputs)
 
@@ -96,7 +96,7 @@ class StockNetworks(TorchNetworks):
 class SteppedNetworks(StockNetworks):
     """For a policy with its own steps towards a stock distribution. SB3's ``get_distribution`` skips some of them."""
 
-    def prepare(self, inputs: Inputs) -> None:
+    def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:
         TorchNetworks.prepare(self, inputs)
 
     def _observations(self, inputs: Inputs) -> Any:

@@ -64,6 +64,7 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
         "clip_range_vf": POSITIVE.or_schedule().or_none(),
         "target_kl": real(0, ends="[]").or_none(),
     }
+    _measures_kl = False
     _sb3_attributes = ("clip_range", "n_epochs")
     _policy_substitutes: ClassVar[dict[type, str]] = {each: alias for alias, each in _THEIR_POLICIES.items()}
 

@@ -23,7 +23,7 @@ from sb3_extra.networks.custom import CustomNetworks
 from sb3_extra.trpo._natural_gradient import SharedArguments
 from sb3_extra.trpo._surrogates import Vine
 from sb3_extra.trpo._trpo import TRPO
-from sb3_extra.vec_env._stepper import Step, Stepper
+from sb3_extra.vec_env._stepper import Stepper
 from sb3_extra.vec_env._time_travel import TimeTraveller
 
 
@@ -109,8 +109,7 @@ class VineTRPO(TRPO):
         super()._finish_rollout(rollout, buffer, callback)
         times, rows = sorted(self._branch_steps), np.arange(rollout.rewards.size).reshape(rollout.rewards.shape)
         shown = self._step_locals(callback)
-        at_the_end = {name: value for name, value in dict.items(shown) if name in Step._fields or name == "n_steps"}
-        moment = shown.moment
+        at_the_end, moment = dict(dict.items(callback.locals)), shown.moment  # of the entries, only those stored
         n_listed = self._n_listed_actions(rollout.inputs.take(rows[times].ravel()))
         try:
             with self._traveller.detour() as step:
@@ -189,8 +188,7 @@ class VineTRPO(TRPO):
         for index in range(self.branch_length):
             step = stepper.step(decision.actions, self.num_timesteps + self.n_envs)
             self.num_timesteps += self.n_envs
-            shown.moment = inputs, decision
-            callback.update_locals(step._replace(dones=no_dones).as_locals(None))
+            shown.show(callback, (inputs, decision), step._replace(dones=no_dones).as_locals(None))
             if not callback.on_step():
                 raise _StopRequestedError
 
