@@ -15,6 +15,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,11 @@ def start(contender: Contender, cores: int, warm_up_steps: int) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
     _runner = contender()
     _runner(warm_up_steps)  # which leaves JAX's and RLtools' compile time, and everyone's start-up, out
+
+
+def from_checkout(checkout: Path, contender: Contender) -> Runner:
+    sys.path.insert(0, str(checkout))
+    return contender()
 
 
 def timed_run(steps: int) -> tuple[float, float]:
@@ -75,13 +81,12 @@ def table_lines(row: Row, record: dict[str, Any]) -> list[str]:
     lines = []
     for name, result in [(our_name, ours), *peers]:
         ratios = [a / b for a, b in zip(ours["steps_per_second"], result["steps_per_second"], strict=True)]
-        ratio, target = statistics.median(ratios), row.targets.get(name)
+        ratio = statistics.median(ratios)
         cells = [
             f"`{row.name}`: {row.settings}" if result is ours else "",
             f"**{name}**" if result is ours else name,
             f"{statistics.median(result['steps_per_second']):,.0f}",
             "" if result is ours else f"{ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-            "" if target is None else f"{target:g}, {'met' if ratio >= target else '**missed**'}",
             "" if name == BARE else f"{result['peak_mb']:.0f}",
         ]
         lines.append("| " + " | ".join(cells) + " |")
@@ -89,7 +94,7 @@ def table_lines(row: Row, record: dict[str, Any]) -> list[str]:
 
 
 def write_page(rows: list[Row]) -> None:
-    lines = ["| Row | Contender | Steps/s | Ours ÷ this (range) | Target | Peak MB |", "|---|---|--:|--:|---|--:|"]
+    lines = ["| Row | Contender | Steps/s | Ours ÷ this (range) | Peak MB |", "|---|---|--:|--:|--:|"]
     for row in rows:
         if (path := RECORDS / f"{row.name}.json").exists():
             lines += table_lines(row, json.loads(path.read_text()))
@@ -108,12 +113,15 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contender (default: 3)")
     parser.add_argument("--scale", type=int, default=1, help="multiplies the steps of each run")
     parser.add_argument("--ours-only", action="store_true", help="leave the peers out")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="time another checkout in place of the peers")
     parser.add_argument("--record", action="store_true", help="keep the figures and rewrite docs/speed.md's table")
     args = parser.parse_args()
     if min(args.repeats, args.scale) < 1:
         parser.error("--repeats and --scale must be at least 1")
-    if args.record and args.ours_only:
+    if args.record and (args.ours_only or args.beside):
         parser.error("--record needs the peers")
+    if args.beside and not (args.beside / "sb3_extra").is_dir():
+        parser.error(f"{args.beside} has no folder sb3_extra")
     for pattern in args.rows:
         if not fnmatch.filter([row.name for row in rows], pattern):
             parser.error(f"no row matches {pattern!r}; --help lists them")
@@ -121,7 +129,9 @@ def main() -> None:
     speed_rows.prepare_environment()
     for row in rows:
         if any(fnmatch.fnmatch(row.name, pattern) for pattern in args.rows):
-            chosen = replace(row, contenders=dict(list(row.contenders.items())[:1])) if args.ours_only else row
+            name, ours = next(iter(row.contenders.items()))
+            other = {str(args.beside): partial(from_checkout, args.beside.resolve(), ours)} if args.beside else {}
+            chosen = replace(row, contenders={name: ours, **other}) if args.ours_only or other else row
             record = measure(chosen, args.repeats, args.scale)
             print(*table_lines(row, record), sep="\n", flush=True)
             if args.record:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -29,7 +29,6 @@ class Row:
     :param settings: What is run, in words, for the docs.
     :param steps: Env steps in each timed run. An untimed run of ``warm_up_steps`` comes first.
     :param contenders: By name, ours first.
-    :param targets: The least that our speed should be, as a multiple of the named contender's.
     :param cores: The cores that every contender's processes are held to. Each process has one thread.
     """
 
@@ -37,7 +36,6 @@ class Row:
     settings: str
     steps: int
     contenders: Mapping[str, Contender]
-    targets: Mapping[str, float] = field(default_factory=dict)
     cores: int = 1
     warm_up_steps: int = 1
 

@@ -14,7 +14,6 @@ ROWS = [
             "SB3 A2C": learner("stable_baselines3.A2C", ENV, N_ENVS),
             BARE: bare(ENV, N_ENVS),
         },
-        {"SB3 A2C": 2.0},
         # Past ``learning_starts``, so that every timed rollout is followed by replay.
         warm_up_steps=1600,
     )

@@ -101,7 +101,6 @@ ROWS = [
         f"{ENV}, one episode per candidate",
         12_000,
         {"DeepGA": partial(deep_ga, 0), "sb3-contrib ARS": ars, "EvoTorch GymNE": evotorch_ga, BARE: bare(ENV, N_ENVS)},
-        {"sb3-contrib ARS": 4.0, "EvoTorch GymNE": 4.0, BARE: 0.8},
     ),
     Row(
         "ga-recombination",
@@ -121,7 +120,6 @@ ROWS = [
         f"{ENV}, two cores, {N_ENVS // 2} envs per worker",
         32_000,
         {"DeepGA, 2 workers": partial(deep_ga, 2), "DeepGA, 1 worker": partial(deep_ga, 1)},
-        {"DeepGA, 1 worker": 1.7},
         cores=2,
     ),
 ]

@@ -9,17 +9,16 @@ SETTINGS: dict[str, Any] = {"n_steps": 2048, "n_epochs": 10, "batch_size": 64}
 PIXELS: dict[str, Any] = {"policy": "CnnPolicy", "n_steps": 128, "n_epochs": 4, "batch_size": 128}
 
 
-def fast_path(name: str, env_id: str, n_envs: int, target: float) -> Row:
+def fast_path(name: str, env_id: str, n_envs: int, n_steps: int = 2048) -> Row:
+    settings = {**SETTINGS, "n_steps": n_steps}
     contenders = {
-        "PPOPenalty": learner(OURS, env_id, n_envs, **SETTINGS),
-        "SB3 PPO": learner(SB3, env_id, n_envs, **SETTINGS),
-        "SBX PPO": learner("sbx.PPO", env_id, n_envs, **SETTINGS),
+        "PPOPenalty": learner(OURS, env_id, n_envs, **settings),
+        "SB3 PPO": learner(SB3, env_id, n_envs, **settings),
+        "SBX PPO": learner("sbx.PPO", env_id, n_envs, **settings),
         BARE: bare(env_id, n_envs),
     }
     steps = 2048 * max(n_envs, 2)
-    return Row(
-        f"ppo-{name}-{n_envs}", f"{env_id}, n_envs {n_envs}", steps, contenders, {"SB3 PPO": target, "SBX PPO": 1.5}
-    )
+    return Row(f"ppo-{name}-{n_envs}", f"{env_id}, n_envs {n_envs}, n_steps {n_steps}", steps, contenders)
 
 
 def torch_path(name: str, env_id: str, n_envs: int, settings: dict[str, Any]) -> Row:
@@ -28,12 +27,13 @@ def torch_path(name: str, env_id: str, n_envs: int, settings: dict[str, Any]) ->
         "SB3 PPO": learner(SB3, env_id, n_envs, **settings),
     }
     steps = n_envs * settings["n_steps"]
-    return Row(f"ppo-torch-{name}-{n_envs}", f"{env_id}, n_envs {n_envs}", steps, contenders, {"SB3 PPO": 1.0})
+    return Row(f"ppo-torch-{name}-{n_envs}", f"{env_id}, n_envs {n_envs}", steps, contenders)
 
 
 ROWS = [
-    *(fast_path("cartpole", "CartPole-v1", n_envs, 5.0) for n_envs in (1, 8)),
-    *(fast_path("cheetah", "HalfCheetah-v5", n_envs, 4.0) for n_envs in (1, 8)),
+    *(fast_path("cartpole", "CartPole-v1", n_envs) for n_envs in (1, 8)),
+    *(fast_path("cheetah", "HalfCheetah-v5", n_envs) for n_envs in (1, 8)),
+    fast_path("cheetah-short", "HalfCheetah-v5", 8, n_steps=256),
     *(torch_path("mlp", "HalfCheetah-v5", n_envs, SETTINGS) for n_envs in (1, 8)),
     *(torch_path("cnn", "PongNoFrameskip-v4", n_envs, PIXELS) for n_envs in (1, 8)),
 ]

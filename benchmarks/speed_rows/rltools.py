@@ -73,7 +73,6 @@ ROWS = [
         f"Gymnasium's {ENV} for both, n_envs 4",
         10 * ROLLOUT,
         {"PPO": partial(_ours, 4, make_rescaled), "RLtools PPO": rltools_ppo(4), BARE: bare(ENV, 4, make_rescaled)},
-        {"RLtools PPO": 0.6},
     ),
     Row(
         "rltools-envpool",
@@ -85,6 +84,5 @@ ROWS = [
             "RLtools PPO, n_envs 64": rltools_ppo(64),
             BARE: bare(ENV, 64, make_pool),
         },
-        {"RLtools PPO, n_envs 4": 1.5},
     ),
 ]

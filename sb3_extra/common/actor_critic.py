@@ -25,6 +25,7 @@ from sb3_extra.networks.autograd import TorchNetworks
 from sb3_extra.networks.custom import CustomNetworks
 from sb3_extra.networks.customisation import KNOWN, customisation
 from sb3_extra.networks.fast.networks import FastNetworks
+from sb3_extra.networks.fast.predictor import Chooser
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.seam import Networks
 from sb3_extra.networks.stock import StockNetworks
@@ -181,6 +182,10 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             self._networks = FastNetworks(policy)
         self._networks.chosen_for = self.policy
         return self._networks
+
+    def _fast_chooser(self) -> Chooser | None:
+        networks = None if self._obstacle(self.policy) else self._current_networks()
+        return networks.choose if isinstance(networks, FastNetworks) else None
 
     def _bound_networks(self) -> Networks:
         """The networks in use, unless a callback has just replaced the policy or given it new arrays."""

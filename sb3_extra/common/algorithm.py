@@ -4,6 +4,7 @@ import copy
 import inspect
 import math
 import warnings
+from abc import abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cache
@@ -28,12 +29,14 @@ from sb3_extra.common.policies import OffsetPolicy, State
 from sb3_extra.data.masks import MaskLayout
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import ALL_ACTION_SPACES, SpaceAdapter, check_spaces
-from sb3_extra.networks.customisation import overridden
+from sb3_extra.networks.customisation import KNOWN, overridden
+from sb3_extra.networks.fast.predictor import Chooser, Predictor
 from sb3_extra.networks.tensors import masking
 from sb3_extra.vec_env._masks import offers_masks
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
+_PREDICTING = ("predict", "_predict", "obs_to_tensor", "unscale_action")
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -79,6 +82,7 @@ class ExtraAlgorithm(BaseAlgorithm):
     _env_needs_seed = False
     _warned: frozenset[str] = frozenset()
     _predicted_state: State = None
+    _predictor: Predictor | None = None
 
     @property
     def stats_window_size(self) -> int:
@@ -189,8 +193,6 @@ class ExtraAlgorithm(BaseAlgorithm):
                 f"{type(self).__name__}.extra_loss cannot be honoured: {self.algorithm_name} descends no single loss "
                 "to add it to. PPO, PPOPenalty and ACER do"
             )
-        if self.policy.squash_output and (method := overridden(self.policy, ["unscale_action"])):
-            raise ValueError(f"{method} cannot be honoured: actions are scaled to their space. Use an ActionWrapper")
         if not (self.use_masking or isinstance(self.action_space, spaces.Box)) and offers_masks(self.env):
             self._warn_once("the env has action_masks(), which are ignored; pass use_masking=True to use them")
         if total_timesteps != math.inf:
@@ -235,12 +237,22 @@ class ExtraAlgorithm(BaseAlgorithm):
     def _predict(
         self, observation: Any, state: State, episode_start: Any, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, State]:
+        if self.fast_path:
+            if self._predictor is None or not self._predictor.is_for(self.policy):
+                is_stock = not overridden(self.policy, _PREDICTING, (*KNOWN, "sb3_extra."))
+                self._predictor = Predictor(self.policy, self._fast_chooser() if is_stock else None)
+            if (actions := self._predictor(observation, deterministic, masks)) is not None:
+                return actions, state
         with masking(self.policy, masks, self._action_head):
             if isinstance(getattr(self.policy, "_orig_mod", self.policy), OffsetPolicy):
                 return self.policy.predict(observation, state, episode_start, deterministic)
             adapter = SpaceAdapter(self.observation_space, self.action_space)
             actions, state = self.policy.predict(adapter.observations(observation), state, episode_start, deterministic)
             return adapter.offset(actions), state
+
+    @abstractmethod
+    def _fast_chooser(self) -> Chooser | None:
+        """Return the policy's ``_predict`` in NumPy, if it is on the fast path."""
 
     def _excluded_save_params(self) -> list[str]:
         return [
@@ -250,6 +262,7 @@ class ExtraAlgorithm(BaseAlgorithm):
             "_env_needs_seed",
             "_warned",
             "_predicted_state",
+            "_predictor",
             "lr_schedule",
         ]
 

@@ -19,6 +19,7 @@ from sb3_extra.common.locals import Locals
 from sb3_extra.data.batch import Batch, in_sequences
 from sb3_extra.data.inputs import Inputs, map_arrays
 from sb3_extra.data.rollout import Decision, Rollout
+from sb3_extra.networks.customisation import overridden
 from sb3_extra.networks.distributions import Family
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.seam import Networks
@@ -55,6 +56,8 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
             raise
 
     def _stepper(self, env: VecEnv, step: StepFunction | None = None) -> Stepper:
+        if self.policy.squash_output and (method := overridden(self.policy, ["unscale_action"])):
+            raise ValueError(f"{method} cannot be honoured: actions are scaled to their space. Use an ActionWrapper")
         stepper = Stepper(env, self.policy.squash_output, step, self.use_masking)
         stepper.timestep = self.num_timesteps
         if (shape := state_shape(self._bound_networks().policy)) is not None:

@@ -12,8 +12,11 @@ from sb3_extra.data.inputs import Inputs, map_arrays
 from sb3_extra.data.masks import MaskLayout, mask_logits
 from sb3_extra.deep_ga._lstm import LstmPopulation, SteppedLstm
 from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpLstmPolicy, MlpPolicy
-from sb3_extra.networks.fast.obstacles import features, input_obstacle, mlp_obstacle, module_obstacle
+from sb3_extra.networks.fast.features import features
+from sb3_extra.networks.fast.mlp import Mlp
+from sb3_extra.networks.fast.obstacles import input_obstacle, mlp_obstacle, module_obstacle
 from sb3_extra.networks.fast.population import MlpPopulation
+from sb3_extra.networks.fast.predictor import Chooser
 from sb3_extra.networks.tensors import masking, to_numpy
 
 
@@ -69,23 +72,37 @@ class NumpyActors:
         self._weights[slot] = weights
 
     def act(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
-        assert isinstance(inputs.observations, np.ndarray)
         latent, state = features(self._observation_space, inputs.observations), inputs.state
         if state is not None:
             latent, state = self._lstms.forward(latent, state)
         outputs = self._networks.forward(latent)
-        return self._choose(outputs if inputs.masks is None else mask_logits(outputs, inputs.masks)), state
+        return _actions(outputs, inputs.masks, self._action_space, self._squashed), state
 
-    def _choose(self, outputs: np.ndarray) -> np.ndarray:
-        space = self._action_space
-        if isinstance(space, spaces.Box):
-            return np.tanh(outputs) if self._squashed else outputs
-        if isinstance(space, spaces.Discrete):
-            return outputs.argmax(axis=1)
-        if isinstance(space, spaces.MultiDiscrete):
-            parts = np.split(outputs, np.cumsum(space.nvec)[:-1], axis=1)
-            return np.stack([part.argmax(axis=1) for part in parts], axis=1)
-        return outputs > 0
+
+def _actions(outputs: np.ndarray, masks: np.ndarray | None, space: spaces.Space, squashed: bool) -> np.ndarray:
+    if masks is not None:
+        outputs = mask_logits(outputs, masks)
+    if isinstance(space, spaces.Box):
+        return np.tanh(outputs) if squashed else outputs
+    if isinstance(space, spaces.Discrete):
+        return outputs.argmax(axis=1)
+    if isinstance(space, spaces.MultiDiscrete):
+        parts = np.split(outputs, np.cumsum(space.nvec)[:-1], axis=1)
+        return np.stack([part.argmax(axis=1) for part in parts], axis=1)
+    return (outputs > 0).astype(np.int8)
+
+
+def chooser(policy: MlpPolicy) -> Chooser | None:
+    """Return the ``_predict`` of a policy without memory in NumPy, on its own weights, where that is exact."""
+    if isinstance(policy, MlpLstmPolicy) or fast_path_obstacle(policy, True):
+        return None
+    network = Mlp(list(policy.action_net))
+
+    def choose(inputs: Inputs, deterministic: bool) -> np.ndarray:
+        outputs, _ = network.forward(features(policy.observation_space, inputs.observations))
+        return _actions(outputs, inputs.masks, policy.action_space, policy.squash_output)
+
+    return choose
 
 
 class _Predictor(th.nn.Module):

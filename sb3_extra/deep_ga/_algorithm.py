@@ -25,7 +25,7 @@ from sb3_extra.common.arguments import Rule, integer
 from sb3_extra.common.files import PathOrFile
 from sb3_extra.common.locals import Locals
 from sb3_extra.deep_ga._actor_copy import copy_actor, policy_arguments
-from sb3_extra.deep_ga._actors import fast_path_obstacle
+from sb3_extra.deep_ga._actors import chooser, fast_path_obstacle
 from sb3_extra.deep_ga._arguments import ARGUMENT_RULES, check_selection, resolve_behavior_fn
 from sb3_extra.deep_ga._evaluator import BehaviorFn, Conditions, Evaluator, LocalEvaluator, Rules
 from sb3_extra.deep_ga._generation import Generation, Terms
@@ -36,6 +36,7 @@ from sb3_extra.deep_ga._population import Selection
 from sb3_extra.deep_ga._stage import Stage
 from sb3_extra.deep_ga._workers.remote import RemoteEvaluator, make_backend
 from sb3_extra.deep_ga._workers.worker import EnvFactory, Setup
+from sb3_extra.networks.fast.predictor import Chooser
 from sb3_extra.vec_env._normalizers import frozen_settings, merge, statistics_of
 from sb3_extra.vec_env._resets import can_seed_slots, task_of, vec_layers
 
@@ -461,6 +462,9 @@ class DeepGA(ExtraAlgorithm):
             elif self.n_workers and task_of(old) is None:
                 warnings.warn("workers go on with the old env until model.env_factory is set anew", stacklevel=2)
         self._paired_factory = self.env_factory
+
+    def _fast_chooser(self) -> Chooser | None:
+        return chooser(self.policy)
 
     def _excluded_save_params(self) -> list[str]:
         live = ["_lineage", "_unfinished", "_records_expired", "_first_generation", "env_factory", "_paired_factory"]

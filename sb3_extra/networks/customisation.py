@@ -32,5 +32,5 @@ def customisation(policy: ActorCriticPolicy, known: tuple[str, ...] = KNOWN) -> 
     return (
         overridden(policy, RESULTS + _STEPS, known)
         or overridden(policy.mlp_extractor, _BODY)
-        or overridden(policy.action_dist, ("proba_distribution", "get_std", *SAMPLING))
+        or overridden(policy.action_dist, ("proba_distribution", "get_std", "mode", *SAMPLING))
     )

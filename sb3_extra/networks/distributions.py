@@ -246,6 +246,10 @@ class Family(ABC):
     def sample(self, parameters: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """One action per row, as a ``(batch, action dimensions)`` array."""
 
+    def mode(self, parameters: np.ndarray) -> np.ndarray:
+        """The actions that no noise gives."""
+        return self.sample(parameters, np.zeros((), np.float32))
+
 
 @dataclass
 class CategoricalFamily(Family):
@@ -298,3 +302,6 @@ class GaussianFamily(Family):
     def sample(self, parameters: np.ndarray, noise: np.ndarray) -> np.ndarray:
         actions = parameters[:, : self.size] + np.exp(parameters[:, self.size :]) * noise
         return np.tanh(actions) if self.squashed else actions
+
+    def mode(self, parameters: np.ndarray) -> np.ndarray:
+        return np.tanh(parameters[:, : self.size]) if self.squashed else parameters[:, : self.size]

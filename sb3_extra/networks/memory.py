@@ -1,5 +1,7 @@
 """The LSTMs of sb3-contrib's recurrent policies."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,16 @@ def from_rnn_states(states: RNNStates) -> np.ndarray:
     return to_numpy(th.stack([*states.pi, *states.vf])).transpose(2, 0, 1, 3)
 
 
+@contextmanager
+def _for_one_step() -> Iterator[None]:
+    """oneDNN's LSTM takes longer to set up than torch's own takes for a single step."""
+    was_enabled, th.backends.mkldnn.enabled = th.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        th.backends.mkldnn.enabled = was_enabled
+
+
 class Recall:
     """Runs a stock policy's LSTMs over whole sequences, from the state that is stored with each one's first row."""
 
@@ -46,7 +58,8 @@ class Recall:
         if self._sources is not None:
             features = features.index_select(0, self._sources)
         # No sequence holds an episode's start, past its zero state. With one, sb3-contrib would loop over time.
-        outputs, state = self._policy._process_sequence(features, state, features.new_zeros(len(features)), lstm)
+        with _for_one_step() if self._sources is None else nullcontext():
+            outputs, state = self._policy._process_sequence(features, state, features.new_zeros(len(features)), lstm)
         return outputs if self._places is None else outputs.index_select(0, self._places), state
 
     def actor(self, features: th.Tensor) -> th.Tensor:

@@ -218,3 +218,12 @@ def test_what_cannot_be_masked_is_refused():
         PPO("MlpPolicy", "Pendulum-v1", use_masking=True)
     with pytest.raises(ValueError, match="policy=MaskableActorCriticPolicy is not allowed"):
         PPO(MaskableActorCriticPolicy, toy_envs(env_class=MaskedEnv), use_masking=True)
+
+
+def test_maskable_ppos_weights_carry_over(tmp_path):
+    theirs = MaskablePPO("MlpPolicy", toy_envs(env_class=MaskedEnv), n_steps=32, n_epochs=1).learn(1)
+    theirs.save(tmp_path / "model")
+    ours = PPO("MlpPolicy", toy_envs(env_class=MaskedEnv), n_steps=32, use_masking=True)
+    ours.set_parameters(tmp_path / "model")
+    np.testing.assert_array_equal(weights(ours), weights(theirs))
+    assert not np.array_equal(weights(ours.learn(1)), weights(theirs))

@@ -18,11 +18,9 @@ class ContractBase:
         if self.is_recurrent:
             self.require_memory()
         if self.is_masked:
-            self.require("use_masking")
             monkeypatch.setattr(ToyEnv, "action_masks", MaskedEnv.action_masks, raising=False)
 
     def require_memory(self):
-        self.require("use_masking")
         if self.refuses_memory:
             pytest.skip(f"{self.algorithm.__name__} refuses recurrent policies")
 

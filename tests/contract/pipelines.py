@@ -53,7 +53,6 @@ class PipelineContract(ContractBase):
         assert not np.array_equal(weights(model), all_before)
 
     def test_a_recurrent_policy_is_trained_or_refused_by_name(self):
-        self.require("use_masking")
         if self.refuses_memory:
             with pytest.raises(ValueError, match=r"does not support the recurrent.*MlpLstmPolicy"):
                 self.make(policy="MlpLstmPolicy")

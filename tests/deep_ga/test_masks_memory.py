@@ -15,8 +15,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from sb3_extra import ACER, PPO, DeepGA, deep_ga
-from sb3_extra.deep_ga._actors import NumpyActors, TorchActors, fast_path_obstacle
+from sb3_extra.deep_ga._actors import TorchActors, fast_path_obstacle
 from sb3_extra.deep_ga._parameters import make_blueprint, read_weights, write_weights
+from sb3_extra.networks.fast.population import MlpPopulation
 from tests.deep_ga.helpers import MEMORY, GatedEnv, generations, queued_episodes, reloaded, small_ga
 from tests.helpers import VECTOR, History, Hook, toy_envs, weights
 
@@ -82,7 +83,7 @@ def test_each_child_plays_its_best_legal_actions_and_remembers_its_own_episode_a
 
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_an_lstm_runs_for_all_slots_in_one_pass(fast_path, monkeypatch):
-    kind, calls = (NumpyActors, "_choose") if fast_path else (TorchActors, "_forward")
+    kind, calls = (MlpPopulation, "forward") if fast_path else (TorchActors, "_forward")
     original, passes = getattr(kind, calls), []
     monkeypatch.setattr(kind, calls, lambda *arguments: passes.append(1) or original(*arguments))
     model = small_ga(gated(3), use_masking=True, fast_path=fast_path, **MEMORY).learn(90)

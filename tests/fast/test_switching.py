@@ -38,8 +38,11 @@ def reports(capsys):
         ({"policy_kwargs": {"features_extractor_class": SmallExtractor}}, "the features extractor is SmallExtractor"),
         ({"policy_kwargs": {"optimizer_class": th.optim.AdamW}}, "the optimiser is AdamW"),
         ({"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "the optimiser uses weight_decay"),
-        ({"policy_kwargs": {"activation_fn": th.nn.ELU}}, "the network has a ELU layer"),
-        ({"use_sde": True}, "the policy uses gSDE"),
+        ({"policy_kwargs": {"activation_fn": th.nn.GELU}}, "the network has a GELU layer"),
+        (
+            {"policy": "MultiInputPolicy", "env": lambda: toy_envs(observation_space=spaces.Dict(a=IMAGE, b=BOX))},
+            "the observations are images",
+        ),
         ({"env": lambda: toy_envs(observation_space=IMAGE)}, "the observations are images"),
     ],
 )
@@ -149,3 +152,24 @@ def test_memory_does_not_grow_with_the_steps():
     finally:
         tracemalloc.stop()
     assert held[1] - held[0] < 30_000
+
+
+@pytest.mark.parametrize("algorithm", [PPOPenalty, TRPO])
+@pytest.mark.parametrize("squash_output", [False, True])
+def test_both_paths_learn_the_same_weights_with_gsde(algorithm, squash_output):
+    def trained(fast_path):
+        own = {"cg_max_steps": 2} if algorithm is TRPO else {"n_epochs": 2}
+        sde = {
+            "use_sde": True,
+            "sde_sample_freq": 3,
+            "policy_kwargs": {"squash_output": squash_output, "log_std_init": -2},
+        }
+        return weights(make(algorithm=algorithm, fast_path=fast_path, **sde, **own).learn(64))
+
+    np.testing.assert_allclose(trained(True), trained(False), atol=1e-4)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.MultiDiscrete([3, 2])])
+def test_an_observation_outside_a_discrete_space_is_refused(space):
+    with pytest.raises(ValueError, match="an observation is not in"):
+        make(env=toy_envs(observation_space=space)).predict(np.full(space.shape, 3))

@@ -6,9 +6,7 @@ from functools import lru_cache
 import numpy as np
 from torch import nn
 
-ACTIVATIONS = (nn.Tanh, nn.ReLU)
-
-_ZERO, _ONE = np.float32(0), np.float32(1)
+from sb3_extra.networks.fast.activations import ACTIVATIONS
 
 
 @lru_cache(maxsize=16)
@@ -26,69 +24,68 @@ class Mlp:
     Linear layers with an activation between each two. It views the layers' memory, so it sees every edit in place.
 
     Gradients and tangents are lists of arrays in the order of the parameters: weight, bias, weight, bias and so on.
+    A trace lists the first layer's inputs, then each activation's inputs and outputs.
 
-    :param modules: ``Linear``, ``Tanh`` or ``ReLU``, ``Linear``, ..., ``Linear``.
+    :param modules: ``Linear``, an activation, ``Linear``, ..., ``Linear``.
     """
 
     def __init__(self, modules: Sequence[nn.Module]) -> None:
         layers = [module for module in modules if isinstance(module, nn.Linear)]
         self._weights = [layer.weight.detach().numpy() for layer in layers]
-        self._biases = [layer.bias.detach().numpy() for layer in layers]
-        self._is_tanh = [isinstance(module, nn.Tanh) for module in modules[1::2]]
-        transposed = [weight.T for weight in self._weights]
-        self._hidden = list(zip(transposed[:-1], self._biases[:-1], self._is_tanh, strict=True))
-        self._last = transposed[-1], self._biases[-1]
+        biases = [layer.bias.detach().numpy() for layer in layers]
+        self._activations = modules[1::2]
+        *hidden, self._last = zip([weight.T for weight in self._weights], biases, strict=True)
+        self._hidden = list(zip(hidden, self._activations, strict=True))
 
     def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Return the outputs for a float32 batch, and each layer's inputs, which the products need."""
+        """Return the outputs for a float32 batch, and the trace that the products need."""
         trace = [inputs]
-        for weight, bias, is_tanh in self._hidden:
-            inputs = inputs.dot(weight)
-            inputs += bias
-            if is_tanh:
-                np.tanh(inputs, inputs)
-            else:
-                np.maximum(inputs, _ZERO, out=inputs)
-            trace.append(inputs)
+        for (weight, bias), activation in self._hidden:
+            sums = inputs.dot(weight)
+            sums += bias
+            inputs = ACTIVATIONS[type(activation)].apply(activation, sums)
+            trace += sums, inputs
         weight, bias = self._last
         outputs = inputs.dot(weight)
         outputs += bias
         return outputs, trace
 
     def slopes(self, trace: list[np.ndarray]) -> list[np.ndarray]:
-        """Return the derivative of each hidden activation."""
-        slopes = []
-        for activations, is_tanh in zip(trace[1:], self._is_tanh, strict=True):
-            if is_tanh:
-                squares = activations * activations
-                slopes.append(np.subtract(_ONE, squares, squares))
-            else:
-                slopes.append(activations > _ZERO)
-        return slopes
+        """Return the derivative of each activation."""
+        steps = zip(self._activations, trace[1::2], trace[2::2], strict=True)
+        return [ACTIVATIONS[type(activation)].slope(activation, x, y) for activation, x, y in steps]
 
     def vjp(
-        self, trace: list[np.ndarray], slopes: list[np.ndarray], cotangent: np.ndarray, out: Sequence[np.ndarray]
-    ) -> np.ndarray:
+        self,
+        trace: list[np.ndarray],
+        slopes: list[np.ndarray],
+        cotangent: np.ndarray,
+        out: Sequence[np.ndarray],
+        at_latent: np.ndarray | None = None,
+    ) -> None:
         """
         Write the gradient of ``sum(cotangent * outputs)`` into ``out``.
 
-        :return: The gradient at the first layer's outputs. Times that layer's weight, it is the gradient at the inputs.
+        :param at_latent: A further cotangent, for the last layer's inputs.
         """
-        for index in range(len(trace) - 1, -1, -1):
-            cotangent.T.dot(trace[index], out[2 * index])
+        for index in range(len(slopes), -1, -1):
+            cotangent.T.dot(trace[2 * index], out[2 * index])
             column_sums(cotangent, out[2 * index + 1])
             if index:
                 cotangent = cotangent.dot(self._weights[index])
+                if at_latent is not None and index == len(slopes):
+                    cotangent += at_latent
                 cotangent *= slopes[index - 1]
-        return cotangent
 
-    def jvp(self, trace: list[np.ndarray], slopes: list[np.ndarray], tangents: Sequence[np.ndarray]) -> np.ndarray:
-        """Return the derivative of the outputs as the parameters move along ``tangents``."""
-        change = trace[0].dot(tangents[0].T)
+    def jvp(
+        self, trace: list[np.ndarray], slopes: list[np.ndarray], tangents: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return how the outputs, and the last layer's inputs, change as the parameters move along ``tangents``."""
+        change, latent = trace[0].dot(tangents[0].T), None
         change += tangents[1]
-        for index in range(1, len(trace)):
-            change *= slopes[index - 1]
-            change = change.dot(self._weights[index].T)
-            change += trace[index].dot(tangents[2 * index].T)
+        for index, slope in enumerate(slopes, 1):
+            latent = np.multiply(change, slope, change)
+            change = latent.dot(self._weights[index].T)
+            change += trace[2 * index].dot(tangents[2 * index].T)
             change += tangents[2 * index + 1]
-        return change
+        return change, latent

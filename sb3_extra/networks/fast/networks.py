@@ -1,5 +1,6 @@
 """The seam's NumPy side, for plain MLP policies on the CPU."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from stable_baselines3.common.distributions import (
     CategoricalDistribution,
     DiagGaussianDistribution,
     MultiCategoricalDistribution,
+    StateDependentNoiseDistribution,
 )
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
@@ -18,27 +20,26 @@ from torch import nn
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.masks import mask_logits
 from sb3_extra.data.rollout import Decision
+from sb3_extra.networks.distributions import BernoulliFamily
 from sb3_extra.networks.fast.adam import LazyAdam
+from sb3_extra.networks.fast.features import features
 from sb3_extra.networks.fast.flat import FlatParameters, set_gradients, split_like
-from sb3_extra.networks.fast.mlp import Mlp, column_sums
+from sb3_extra.networks.fast.mlp import Mlp
 from sb3_extra.networks.fast.obstacles import (
-    features,
     input_obstacle,
     mlp_obstacle,
     module_obstacle,
     optimizer_obstacle,
 )
+from sb3_extra.networks.fast.predictor import torch_noise
+from sb3_extra.networks.fast.spreads import Spread, StateDependentSpread
 from sb3_extra.networks.linearization import Linearization
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.sb3_distributions import family_of
 from sb3_extra.networks.seam import Networks, Part, Pass
 
-_DISTRIBUTIONS = (
-    CategoricalDistribution,
-    MultiCategoricalDistribution,
-    BernoulliDistribution,
-    DiagGaussianDistribution,
-)
+_GAUSSIANS = DiagGaussianDistribution, StateDependentNoiseDistribution
+_DISTRIBUTIONS = CategoricalDistribution, MultiCategoricalDistribution, BernoulliDistribution, *_GAUSSIANS
 
 
 def layer_parameters(modules: list[nn.Module]) -> list[th.Tensor]:
@@ -62,7 +63,7 @@ class FastPart(Part):
         self.adam = LazyAdam(policy.optimizer, parameters, values)
         self.mlp, self._gives_actions = Mlp(modules), modules[-1] is policy.action_net
         self._parameters, self._values = parameters, values
-        self._log_std = parameters[-1].detach().numpy() if len(parameters) % 2 else None
+        self.spread = _spread_of(policy) if self._gives_actions else None
         # Scratch vectors with their views made once: making views costs as much as a small layer.
         self._gradient, self._tangent = np.empty_like(values), np.empty_like(values)
         self._gradients, self._tangents = split_like(self._gradient, parameters), split_like(self._tangent, parameters)
@@ -72,17 +73,16 @@ class FastPart(Part):
         if masks is not None and self._gives_actions:
             # The products need no mask: every derivative of a distribution is zero for a choice that never happens.
             return mask_logits(outputs, masks), trace
-        return (outputs if self._log_std is None else _append(outputs, self._log_std)), trace
+        return (outputs if self.spread is None else _append(outputs, self.spread.forward(trace[-1]))), trace
 
     def backward(
         self, trace: list[np.ndarray], slopes: list[np.ndarray], cotangent: np.ndarray, out: list[np.ndarray]
     ) -> None:
-        cotangent = cotangent.astype(np.float32, copy=False)
-        if self._log_std is not None:
-            size = len(self._log_std)
-            column_sums(cotangent[:, size:], out[-1])
-            cotangent = cotangent[:, :size].copy()
-        self.mlp.vjp(trace, slopes, cotangent, out)
+        cotangent, at_latent = cotangent.astype(np.float32, copy=False), None
+        if self.spread is not None:
+            size = cotangent.shape[1] // 2
+            cotangent, at_latent = cotangent[:, :size].copy(), self.spread.vjp(trace[-1], cotangent[:, size:], out[-1])
+        self.mlp.vjp(trace, slopes, cotangent, out, at_latent)
 
     def outputs(self, inputs: Inputs) -> np.ndarray:
         return self.forward(self.features(inputs.observations), inputs.masks)[0]
@@ -97,8 +97,10 @@ class FastPart(Part):
 
         def jvp(tangent: np.ndarray) -> np.ndarray:
             self._tangent[:] = tangent
-            change = self.mlp.jvp(trace, slopes, self._tangents)
-            return change if self._log_std is None else _append(change, self._tangents[-1])
+            change, latent_change = self.mlp.jvp(trace, slopes, self._tangents)
+            if self.spread is None:
+                return change
+            return _append(change, self.spread.jvp(trace[-1], latent_change, self._tangents[-1]))
 
         return Linearization(outputs, vjp, jvp)
 
@@ -115,11 +117,17 @@ class FastPart(Part):
         set_gradients(self._parameters, gradient)
 
 
-def _append(rows: np.ndarray, constant: np.ndarray) -> np.ndarray:
-    size = len(constant)
-    joined = np.empty((len(rows), 2 * size), dtype=np.float32)
-    joined[:, :size] = rows
-    joined[:, size:] = constant
+def _spread_of(policy: ActorCriticPolicy) -> Spread | None:
+    if isinstance(policy.action_dist, StateDependentNoiseDistribution):
+        return StateDependentSpread(policy.log_std.detach().numpy(), policy.action_dist)
+    return Spread(policy.log_std.detach().numpy()) if isinstance(policy.action_dist, _GAUSSIANS) else None
+
+
+def _append(means: np.ndarray, log_std: np.ndarray) -> np.ndarray:
+    n_rows, size = means.shape
+    joined = np.empty((n_rows, 2 * size), dtype=np.float32)
+    joined[:, :size] = means
+    joined[:, size:] = log_std
     return joined
 
 
@@ -161,7 +169,7 @@ def _stacks(policy: ActorCriticPolicy) -> dict[str, tuple[list[nn.Module], list[
     if (network := policy._modules.get("advantage_net")) is not None:
         layers["advantage_net"] = list(network) if type(network) is nn.Sequential else [network]
     stacks = {name: (modules, layer_parameters(modules)) for name, modules in layers.items()}
-    if isinstance(policy.action_dist, DiagGaussianDistribution):
+    if isinstance(policy.action_dist, _GAUSSIANS):
         stacks["actor"][1].append(policy.log_std)
     return stacks
 
@@ -207,8 +215,6 @@ class FastNetworks(Networks):
             return "the policy is recurrent"
         if not type(policy).__module__.startswith(("stable_baselines3.", "sb3_extra.")):
             return f"the policy is a custom class, {type(policy).__name__}"
-        if policy.use_sde:
-            return "the policy uses gSDE"
         if type(policy.action_dist) not in _DISTRIBUTIONS:
             return f"the distribution is {type(policy.action_dist).__name__}"
         body = policy.mlp_extractor
@@ -240,8 +246,23 @@ class FastNetworks(Networks):
         return self.flat.is_bound()
 
     def act(self, inputs: Inputs, noise: np.ndarray, use_sde: bool = False) -> Decision:
-        outputs = self.actor.outputs(inputs)
+        outputs, trace = self.actor.forward(self.actor.features(inputs.observations), inputs.masks)
+        if use_sde and isinstance(spread := self.actor.spread, StateDependentSpread):
+            noise = spread.noise(trace[-1])
+            noise /= np.exp(outputs[:, noise.shape[1] :])  # in units of σ, as the family takes it
         return Decision(self.family.sample(outputs, noise), outputs)
+
+    def choose(self, inputs: Inputs, deterministic: bool) -> np.ndarray | None:
+        """Return what the policy's ``_predict`` would, or None if its outputs hold a NaN."""
+        if deterministic:
+            outputs = self.actor.outputs(inputs)
+            actions = self.family.mode(outputs)
+        else:
+            noise = None if self.policy.use_sde else torch_noise(self.family, inputs.size)
+            actions, outputs, *_ = self.act(inputs, noise, self.policy.use_sde)  # type: ignore[arg-type]
+        if math.isnan(np.vdot(outputs, outputs)):
+            return None
+        return actions.astype(np.float32) if isinstance(self.family, BernoulliFamily) else actions
 
     def run(self, inputs: Inputs) -> FastPass:
         return FastPass(self, inputs)

@@ -1,18 +1,17 @@
 """What keeps a network or an optimiser off the fast path. Each function returns the reason in words, or None."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 from torch.nn.modules import module as torch_module
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from sb3_extra.networks.fast.mlp import ACTIVATIONS
+from sb3_extra.networks.fast.activations import ACTIVATIONS
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _METHODS = frozenset(
@@ -30,22 +29,19 @@ _METHODS = frozenset(
 )
 
 
-def input_obstacle(space: spaces.Space, extractors: Iterable[nn.Module]) -> str | None:
+def input_obstacle(space: spaces.Space, extractors: Sequence[Any]) -> str | None:
     """None if ``features`` gives what SB3's preprocessing and ``extractors`` would."""
+    parts: dict[Any, Any] = space.spaces if isinstance(space, spaces.Dict) else {None: space}
     for extractor in extractors:
-        if type(extractor) is not FlattenExtractor:
+        if type(extractor) is not (FlattenExtractor if None in parts else CombinedExtractor):
             return f"the features extractor is {type(extractor).__name__}"
-    if not isinstance(space, spaces.Box | spaces.MultiBinary | spaces.Discrete):
-        return f"the observations are {type(space).__name__}"
-    return "the observations are images" if is_image_space(space) else None
-
-
-def features(space: spaces.Space, observations: Any) -> np.ndarray:
-    """Return a batch of observations as an MLP's float32 input."""
-    rows = observations.reshape(len(observations), -1)
-    if isinstance(space, spaces.Discrete):
-        rows = rows == np.arange(space.n)
-    return rows.astype(np.float32, copy=False)
+    if any(map(is_image_space, parts.values())):
+        return "the observations are images"
+    for extractor in extractors:
+        layers = getattr(extractor, "extractors", None) or {None: extractor.flatten}
+        if list(layers) != list(parts) or any(type(layer) is not nn.Flatten for layer in layers.values()):
+            return f"the {type(extractor).__name__} does more than flatten"
+    return None
 
 
 def mlp_obstacle(modules: Sequence[nn.Module]) -> str | None:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from torch import nn
 
-_ZERO = np.float32(0)
+from sb3_extra.networks.fast.activations import ACTIVATIONS
 
 
 class MlpPopulation:
     """
     One MLP per row of ``weights``. It views that array, so it sees every edit in place.
 
-    :param modules: ``Linear``, ``Tanh`` or ``ReLU``, ``Linear``, ..., ``Linear``. Only their shapes are used.
+    :param modules: ``Linear``, an activation, ``Linear``, ..., ``Linear``. Their own weights are not used.
     :param weights: float32 rows that each hold weight, bias, weight, bias and so on.
     """
 
@@ -24,20 +24,16 @@ class MlpPopulation:
             stop = middle + module.out_features
             layers.append((weights[:, start:middle].reshape(-1, *module.weight.shape), weights[:, middle:stop, None]))
             start = stop
-        is_tanh = [isinstance(module, nn.Tanh) for module in modules[1::2]]
-        self._hidden = list(zip(layers[:-1], is_tanh, strict=True))
+        self._hidden = list(zip(layers[:-1], modules[1::2], strict=True))
         self._last = layers[-1]
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
         """Return each network's outputs for its row of ``inputs``. No row's result depends on the others."""
         columns = inputs[:, :, None]
-        for (weight, bias), is_tanh in self._hidden:
+        for (weight, bias), activation in self._hidden:
             columns = weight @ columns
             columns += bias
-            if is_tanh:
-                np.tanh(columns, columns)
-            else:
-                np.maximum(columns, _ZERO, out=columns)
+            columns = ACTIVATIONS[type(activation)].apply(activation, columns)
         weight, bias = self._last
         columns = weight @ columns
         columns += bias
