@@ -8,6 +8,7 @@ is a log folder of the command, which tests/zoo/test_released_runs.py opens.
 
 import json
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3.common.env_util import make_vec_env
@@ -15,8 +16,21 @@ from stable_baselines3.common.env_util import make_vec_env
 OBSERVATIONS = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
 
 
-def make_env():
-    return make_vec_env("Pendulum-v1", 2, env_kwargs={"max_episode_steps": 7})
+class Masked(gym.ActionWrapper):
+    """Three torques, of which the one that the pendulum swings with is illegal."""
+
+    action_space = gym.spaces.Discrete(3)
+
+    def action(self, action):
+        return np.float32([action - 1])
+
+    def action_masks(self):
+        return np.arange(3) - 1 != np.sign(self.unwrapped.state[1])
+
+
+def make_env(name=""):
+    wrapper = Masked if "Masked" in name else None
+    return make_vec_env("Pendulum-v1", 2, env_kwargs={"max_episode_steps": 7}, wrapper_class=wrapper)
 
 
 def numbers(value):
@@ -30,8 +44,13 @@ def numbers(value):
 
 def describe(model):
     """What a model predicts, and a fingerprint of all else that it has learned."""
+    masks = np.array([True, False, True]) if model.use_masking else None
+    actions, state = model.predict(OBSERVATIONS, deterministic=True, action_masks=masks)
     return {
-        "actions": model.predict(OBSERVATIONS, deterministic=True)[0].ravel().tolist(),
+        "actions": actions.ravel().tolist(),
+        "state": np.ravel(state or []).tolist(),
+        "use_masking": model.use_masking,
+        "sequence_length": getattr(model, "sequence_length", None) or 0,
         "num_timesteps": model.num_timesteps,
         "beta": getattr(model, "beta", 0),
         **{name: numbers(state) for name, state in model.get_parameters().items()},
@@ -44,6 +63,11 @@ def describe_replay(model):
         "transitions": len(model.replay_buffer),
         **{name: np.unique(getattr(batch.inputs, name)).tolist() for name in ("observations", "actions")},
         **{name: np.unique(getattr(batch, name)).tolist() for name in ("rewards", "behaviour")},
+        **{
+            name: [float(np.abs(getattr(each, name)).sum()) for each in (batch.inputs, batch.finals)]
+            for name in ("masks", "state", "starts")
+            if getattr(batch.inputs, name) is not None
+        },
     }
 
 

@@ -25,18 +25,23 @@ SUBCLASSES = {
     for mixin in (OwnDefaults, OwnForward)
 }
 
+#: With masks, and with memory where the class can have it.
+MASKED = [f"{name}_Masked" if name in ("ACKTR", "VineTRPO") else f"{name}_MaskedLstm" for name in SETTINGS]
+
 folder = Path(sys.argv[1])
 folder.mkdir()
 expected = {}
-for name in sys.argv[2:] or [*SETTINGS, *SUBCLASSES]:
-    algorithm = name.partition("_")[0]
-    policy = "MlpPolicy" if name == algorithm else SUBCLASSES[name]
-    settings = {"policy_kwargs": {"net_arch": [4]}, "seed": 0, **SETTINGS[algorithm]}
-    model = getattr(sb3_extra, algorithm)(policy, make_env(), **settings).learn(64)
+for name in sys.argv[2:] or [*SETTINGS, *SUBCLASSES, *MASKED]:
+    algorithm, policy = name.partition("_")[0], "MlpLstmPolicy" if "Lstm" in name else SUBCLASSES.get(name, "MlpPolicy")
+    settings = {"policy_kwargs": {"net_arch": [4]}, "use_masking": name in MASKED, "seed": 0, **SETTINGS[algorithm]}
+    if "Lstm" in name:
+        settings["policy_kwargs"]["lstm_hidden_size"] = 2
+        settings |= {} if algorithm == "DeepGA" else {"sequence_length": 3}
+    model = getattr(sb3_extra, algorithm)(policy, make_env(name), **settings).learn(64)
     model.save(folder / name)
     expected[name] = describe(model)
-    if name == "ACER":
-        model.save_replay_buffer(folder / "ACER_replay.pkl")
-        expected["ACER_replay"] = describe_replay(model)
+    if algorithm == "ACER" and name not in SUBCLASSES:
+        model.save_replay_buffer(folder / f"{name}_replay.pkl")
+        expected[f"{name}_replay"] = describe_replay(model)
 lines = [f" {json.dumps(name)}: {json.dumps(values)}" for name, values in expected.items()]
 (folder / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -40,12 +40,12 @@ def test_every_class_has_a_file_and_every_file_is_listed():
 
 @pytest.mark.parametrize("file", MODELS)
 def test_a_released_model_opens_whole(file):
-    assert_as_released(describe(load(file, make_env())), file)
+    assert_as_released(describe(load(file, make_env(file))), file)
 
 
 @pytest.mark.parametrize("file", [file for file in MODELS if not file.endswith(MAY_REFUSE_TO_LEARN)])
 def test_a_released_model_goes_on_learning(file):
-    model = load(file, make_env())
+    model = load(file, make_env(file))
     before = weights(model)
     assert not np.array_equal(weights(model.learn(200, reset_num_timesteps=False)), before)
 
