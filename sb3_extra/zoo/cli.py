@@ -20,26 +20,29 @@ __all__ = ["main"]
 
 class _Command(NamedTuple):
     summary: str
-    extra: str = "zoo"
+    # What it imports beyond the zoo extra.
+    needs: tuple[str, ...] = ()
     # Our module with a function named after the command, where Zoo's script does not work as it is.
     module: str | None = None
 
 
+_ZOO, _VIDEO = ("rl_zoo3", "requests", "pandas"), ("moviepy",)
+_FIGURES, _ZOO_PLOTS = ("matplotlib",), ("matplotlib", "seaborn")
+_EXTRAS = {(): "zoo", _VIDEO: "video", _FIGURES: "plots", _ZOO_PLOTS: "plots"}
 _COMMANDS = {
     "train": _Command("train an agent, go on from a saved one (-i) or tune (-optimize)", module="_commands.scripts"),
     "resume": _Command("take a stopped run to the end of its budget", module="_commands.resume"),
-    "compare": _Command("train several algorithms on several envs and seeds, and report", "plots", "_study.command"),
+    "compare": _Command("train several algorithms on several envs and seeds, and report", _FIGURES, "_study.command"),
     "enjoy": _Command("play a trained agent and print its score"),
-    "record_video": _Command("record a video of an agent", "video"),
-    "record_training": _Command("record one video of all the checkpoints of a run", "video", "_commands.video"),
-    "plot_train": _Command("plot the returns of training episodes", "plots"),
-    "all_plots": _Command("plot and tabulate the evaluations of several algorithms", "plots"),
-    "plot_from_file": _Command("plot what all_plots saved", "plots"),
-    "benchmark": _Command("score every agent in a log folder", module="_commands.benchmark"),
-    "push_to_hub": _Command("upload an agent to the Hugging Face Hub", "video", "_commands.hub"),
+    "record_video": _Command("record a video of an agent", _VIDEO),
+    "record_training": _Command("record one video of all the checkpoints of a run", _VIDEO, "_commands.video"),
+    "plot_train": _Command("plot the returns of training episodes", _ZOO_PLOTS),
+    "all_plots": _Command("plot and tabulate the evaluations of several algorithms", _ZOO_PLOTS),
+    "plot_from_file": _Command("plot what all_plots saved", _ZOO_PLOTS),
+    "benchmark": _Command("score every agent in a log folder", _FIGURES, "_commands.benchmark"),
+    "push_to_hub": _Command("upload an agent to the Hugging Face Hub", _VIDEO, "_commands.hub"),
     "load_from_hub": _Command("download an agent from the Hugging Face Hub", module="_commands.hub"),
 }
-_EXTRAS = {"zoo": ["rl_zoo3", "requests", "pandas"], "plots": ["matplotlib", "seaborn"], "video": ["moviepy"]}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -76,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(name: str) -> None:
     command = _COMMANDS[name]
-    _require(name, "zoo" if name == "push_to_hub" and peek("--no-render") else command.extra)
+    _require(name, () if name == "push_to_hub" and peek("--no-render") else command.needs)
     register()
     if not getattr(sys.flags, "safe_path", False):  # As ``python -m`` does, for the user's envs and configs.
         sys.path.insert(0, os.getcwd())
@@ -89,9 +92,9 @@ def _run(name: str) -> None:
         getattr(import_module(f"sb3_extra.zoo.{command.module}"), name)()
 
 
-def _require(command: str, extra: str) -> None:
-    if missing := [module for module in dict.fromkeys(_EXTRAS["zoo"] + _EXTRAS[extra]) if find_spec(module) is None]:
-        raise UsageError(f'{command} needs {", ".join(missing)}. Install with: pip install "sb3_extra[{extra}]"')
+def _require(command: str, needs: tuple[str, ...]) -> None:
+    if missing := ", ".join(module for module in (*_ZOO, *needs) if find_spec(module) is None):
+        raise UsageError(f'{command} needs {missing}. Install with: pip install "sb3_extra[{_EXTRAS[needs]}]"')
 
 
 def _default_to_the_training_folder() -> None:

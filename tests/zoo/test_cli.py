@@ -34,7 +34,12 @@ def test_version_needs_neither_torch_nor_zoo():
 
 @pytest.mark.parametrize(
     ("name", "module", "extra"),
-    [("train", "rl_zoo3", "zoo"), ("all_plots", "seaborn", "plots"), ("record_video", "moviepy", "video")],
+    [
+        ("train", "rl_zoo3", "zoo"),
+        ("all_plots", "seaborn", "plots"),
+        ("record_video", "moviepy", "video"),
+        ("benchmark", "matplotlib", "plots"),
+    ],
 )
 def test_a_missing_extra_gives_its_pip_command(refusal, monkeypatch, name, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
