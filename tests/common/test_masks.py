@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
@@ -15,8 +16,9 @@ from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_extra import ACER, ACKTR, NPG, PPO, TRPO, PPOPenalty, VineTRPO
+from sb3_extra import ACER, ACKTR, NPG, PPO, TRPO, PPOPenalty, VineTRPO, acer
 from sb3_extra.networks.distributions import CategoricalFamily
+from sb3_extra.vec_env import BatchedVecEnv
 from tests.contract.pipelines import subprocess_envs
 from tests.helpers import VECTOR, History, Hook, MaskedEnv, ToyEnv, collect, toy_envs, weights
 
@@ -126,6 +128,36 @@ def test_acer_bootstraps_from_a_final_state_under_its_own_mask(vec_env_cls):
     env.close()
 
 
+class UsedUpEnv(ToyEnv):
+    """Keeps its mask in one array, which is empty when the time limit comes."""
+
+    def __init__(self):
+        super().__init__(length=3)
+        self.mask = np.ones(3, bool)
+
+    def observe(self):
+        self.mask[:] = np.arange(3) >= self.t
+        return super().observe()
+
+    def action_masks(self):
+        return self.mask
+
+
+def test_a_final_mask_may_be_empty_and_outlives_the_reset():
+    model = ACER("MlpPolicy", toy_envs(env_class=UsedUpEnv), n_steps=3, use_masking=True, seed=0).learn(1)
+    assert model.replay_buffer.sample(1, 3, np.random.default_rng(0)).finals.masks.tolist() == [[False] * 3]
+    assert np.isfinite(weights(model)).all()
+
+
+def test_a_final_mask_that_cannot_be_read_is_that_envs_mask_before():
+    env = BatchedVecEnv(SyncVectorEnv([lambda: MaskedEnv(length=2), lambda: MaskedEnv(length=3)]))
+    model = ACER("MlpPolicy", env, n_steps=6, use_masking=True, seed=0)
+    with pytest.warns(UserWarning, match="that of the state before is used"):
+        model.learn(1)
+    [stored] = model.replay_buffer.chunks(10**6)
+    assert stored.finals.masks.tolist() == [[True, False, True]] * 3 + [[True, True, False]] * 2
+
+
 @pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
 def test_sb3_contribs_wrapper_callback_and_evaluation_work(policy):
     def make_env():
@@ -209,6 +241,17 @@ def test_a_custom_policy_is_masked_too(algorithm):
     assert set(np.exp(-model.rollout_buffer.log_probs).round().ravel()) == {2, 3}
     before = weights(model)
     assert np.isfinite(weights(model.learn(48))).all() and not np.array_equal(weights(model), before)
+
+
+class Bounded(acer.MlpPolicy):
+    def _get_action_dist_from_latent(self, latent_pi):
+        return self.action_dist.proba_distribution(self.action_net(latent_pi).tanh())
+
+
+def test_acer_masks_logits_that_the_policy_has_bounded():
+    model = ACER(Bounded, toy_envs(env_class=MaskedEnv), use_masking=True, seed=0, **SETTINGS[ACER]).learn(24)
+    [stored] = model.replay_buffer.chunks(10**6)
+    np.testing.assert_array_equal(np.exp(stored.behaviour) > 0, stored.inputs.masks)
 
 
 def test_what_cannot_be_masked_is_refused():

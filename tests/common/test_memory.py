@@ -8,12 +8,13 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
+from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_extra import ACER, NPG, PPO, TRPO
-from tests.helpers import History, ToyEnv, torch_kl, toy_envs, weights
+from tests.helpers import History, MaskedEnv, ToyEnv, torch_kl, toy_envs, weights
 
 BOX = spaces.Box(-9, 9, (2,), np.float32)
 CRITICS = {
@@ -168,6 +169,40 @@ def test_acer_replays_from_the_stored_states(action_space):
     np.testing.assert_allclose(history["train/trace"], 1, atol=1e-4)
     np.testing.assert_allclose(history["train/kl_to_average"], 0, atol=1e-5)
     assert not history["train/truncated_fraction"].any()
+
+
+@pytest.mark.parametrize("longest", [None, 2])
+@pytest.mark.parametrize("action_space", [None, BOX])
+def test_acers_update_bootstraps_each_time_limit_from_its_own_memory(action_space, longest):
+    model, batches = make(ACER, action_space=action_space, replay_ratio=0, sequence_length=longest), []
+    model.extra_loss, witness = batches.append, Witness()
+    model.learn(1, witness)
+    [batch], [rollout] = batches, witness.rollouts
+    is_cut = np.array([[info["TimeLimit.truncated"] for info in step["infos"]] for step in rollout.steps]).T
+    assert is_cut.sum() > 1
+    np.testing.assert_allclose(batch.returns[is_cut.ravel()], rollout.buffer.rewards.T[is_cut], atol=1e-4)
+
+
+def test_acers_gradients_cross_no_more_than_the_sequence_length():
+    for longest in (None, 1):
+        model = make(ACER, replay_ratio=2, learning_starts=0, sequence_length=longest)
+        lengths = []
+        model.policy.lstm_actor.register_forward_pre_hook(lambda _, inputs, seen=lengths: seen.append(len(inputs[0])))
+        model.learn(72)
+        assert max(lengths) == 1 + (longest or 5)  # the final state is a further step, which takes no gradient
+
+
+def test_masked_evaluation_carries_the_state_and_starts_afresh_each_time():
+    model = make(PPO, batch_size=36)
+    for n_envs in (3, 2):
+        evaluated, by_hand = (toy_envs(n_envs, MaskedEnv, length=20) for _ in "ab")
+        evaluate_policy(model, evaluated, n_envs)
+        observations, state = by_hand.reset(), None
+        for _ in range(20):
+            masks = by_hand.env_method("action_masks")
+            actions, state = model.predict(observations, state, deterministic=True, action_masks=masks)
+            observations = by_hand.step(actions)[0]
+        np.testing.assert_array_equal(evaluated.get_attr("actions"), by_hand.get_attr("actions"))
 
 
 @pytest.mark.parametrize("algorithm", [PPO, NPG])

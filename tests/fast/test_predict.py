@@ -56,6 +56,12 @@ def test_it_is_sb3s_for_the_same_seed(algorithm, space, action_space, rows, squa
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+def test_one_part_of_a_dict_makes_it_a_batch_as_in_sb3():
+    model = PPO("MultiInputPolicy", ToyEnv(OBSERVATIONS[-1], BOX), device="cpu")
+    observation = {"a": 1, "b": np.ones((1, 3), np.float32)}
+    assert model.predict(observation)[0].shape == model.policy.predict(observation)[0].shape == (1, 2)
+
+
 def last_layer(policy):
     return policy.action_net[-1] if isinstance(policy.action_net, th.nn.Sequential) else policy.action_net
 

@@ -114,6 +114,12 @@ def test_sb3s_wrappers_see_the_same_final_observations():
         np.testing.assert_equal(*([info.get("terminal_observation") for info in each[3]] for each in (got, expected)))
 
 
+def test_a_reset_forgets_the_episodes_under_way():
+    ours, theirs = BatchedVecEnv(SyncVectorEnv([Walk] * 3)), dummy(3)
+    assert_same_steps(ours, theirs, 0, 2)
+    assert len(assert_same_steps(ours, theirs, 1, 4)) >= 3
+
+
 def test_episodes_reach_the_monitor_file(tmp_path):
     with closing(BatchedVecEnv(SyncVectorEnv([Walk] * 3), tmp_path, ["is_success"])) as ours:
         theirs = DummyVecEnv([lambda: Monitor(Walk(), info_keywords=("is_success",))] * 3)
