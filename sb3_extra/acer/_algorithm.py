@@ -250,7 +250,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
         self._fresh = segments_of(rollout)
         if self._recorder is not None:
-            self.replay_buffer.add(segments_of(self._recorder.finish(rollout)))
+            self.replay_buffer.add(segments_of(*self._recorder.finish(rollout)))
         elif self.replay_ratio > 0 and self._vec_normalize_env is None:
             self.replay_buffer.add(self._fresh)
         return super()._finish_rollout(rollout, buffer, callback)
@@ -296,16 +296,15 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         }
         if isinstance(self.action_space, spaces.Discrete):
             return DiscreteUpdate(**shared)
-        is_fixed = isinstance(self.action_space, spaces.Box) and not (
-            self.learn_std and self.policy.log_std.requires_grad
-        )
+        log_std = self.policy.log_std if isinstance(self.action_space, spaces.Box) else None
         return DuelingUpdate(
             **shared,
             action_space=self.action_space,
             rng=self._rng,
             n_sdn_samples=self.n_sdn_samples,
             use_q_opc=self.use_q_opc,
-            fixed_log_std=self.policy.log_std.data if is_fixed else None,
+            log_std=None if log_std is None else log_std.data,
+            learn_std=self.learn_std and log_std is not None and log_std.requires_grad,
         )
 
     def _n_replays(self) -> int:
@@ -318,7 +317,8 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         states, size = batch.states(), len(batch.rewards)
         if (recorder := self._current_recorder()) is not None:
             observations, rewards = recorder.normalized(states.observations, batch.rewards)
-            states, batch = states._replace(observations=observations), batch._replace(rewards=rewards)
+            states = states._replace(observations=observations)
+            batch = batch._replace(rewards=np.where(batch.as_seen, batch.rewards, rewards))
         clear_padding(states.observations)
         inputs = states.take(slice(size))._replace(actions=batch.inputs.actions)
         return batch._replace(inputs=inputs, finals=states.take(slice(size, None))).in_sequences(self.sequence_length)

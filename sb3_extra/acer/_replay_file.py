@@ -61,8 +61,9 @@ def _members(chunk: int, layout: dict[str, Any]) -> Any:
         memory = (f"{prefix}state", f"{prefix}starts") if layout["lstm_state"] else ()
         return Inputs(observations, actions, f"{prefix}masks" if layout["use_masking"] else None, *memory)
 
-    fields = [inputs("observations", "actions", ""), *Transitions._fields[1:-1], inputs("finals", None, "final_")]
-    return map_arrays(f"{chunk}/{{}}.npy".format, Transitions._make(fields))
+    names = Transitions._make(Transitions._fields)
+    names = names._replace(inputs=inputs("observations", "actions", ""), finals=inputs("finals", None, "final_"))
+    return map_arrays(f"{chunk}/{{}}.npy".format, names)
 
 
 def save(buffer: SequenceReplayBuffer, path: PathOrFile, layout: dict[str, Any]) -> None:
@@ -81,6 +82,8 @@ def _write(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
 
 
 def _read(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    if name.endswith("/as_seen.npy") and name not in archive.namelist():  # a file without it has no such reward
+        return np.zeros_like(_read(archive, name.replace("as_seen", "cut")))
     with archive.open(name) as member:
         return np.lib.format.read_array(member, allow_pickle=False)
 

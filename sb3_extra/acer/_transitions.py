@@ -18,6 +18,7 @@ class Transitions(NamedTuple):
     :param terminated: Where the episode terminated, so that there is no successor.
     :param cut: Where a time limit or the segment's end came first, so that the successor is in ``finals``.
     :param finals: One state for each row that is cut, in their order.
+    :param as_seen: Where the reward was changed after ``VecNormalize``, and so cannot be normalised anew.
     """
 
     inputs: Inputs
@@ -26,6 +27,7 @@ class Transitions(NamedTuple):
     terminated: np.ndarray
     cut: np.ndarray
     finals: Inputs
+    as_seen: np.ndarray
 
     @property
     def continues(self) -> np.ndarray:
@@ -53,7 +55,7 @@ class Transitions(NamedTuple):
         return following
 
 
-def segments_of(rollout: Rollout) -> Transitions:
+def segments_of(rollout: Rollout, as_seen: np.ndarray | None = None) -> Transitions:
     """Return a rollout as one segment per env."""
     rows = np.arange(rollout.dones.size).reshape(rollout.dones.shape)
     order, goes_on = rows.T.ravel(), np.flatnonzero(~rollout.dones[-1])
@@ -69,4 +71,5 @@ def segments_of(rollout: Rollout) -> Transitions:
         rollout.dones.T.ravel() & ~cut,
         cut,
         join([rollout.finals, rollout.last]).take(successors.T.ravel()[cut]),
+        np.zeros_like(cut) if as_seen is None else as_seen.T.ravel(),
     )

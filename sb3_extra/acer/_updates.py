@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -155,12 +155,19 @@ class DuelingUpdate(Update):
     rng: np.random.Generator
     n_sdn_samples: int
     use_q_opc: bool
-    #: The policy's log σ if it is not learned, and so no part of the statistics φ.
-    fixed_log_std: Any
+    #: A Box policy's log σ, or None.
+    log_std: Any
+    #: If not, σ is no part of the statistics φ.
+    learn_std: bool
 
     def __post_init__(self) -> None:
         self.family = self.networks.family
-        self._kept_log_std = None if self.fixed_log_std is None else self.fixed_log_std.clone()
+        if self.log_std is not None:
+            now, space = self.log_std.clone(), cast(spaces.Box, self.action_space)
+            # Past half of the range, a larger σ changes little that the env sees, and the entropy bonus has no end.
+            widest = now.new_tensor((space.high - space.low).ravel() / 2).log().maximum(now)
+            # Momentum and weight decay would move a fixed σ even without a gradient.
+            self._log_std_bounds = (None, widest) if self.learn_std else (now, now)
 
     def _draw(self, parameters: np.ndarray, n_samples: int) -> np.ndarray:
         noise = self.family.noise(self.rng, n_samples * len(parameters))
@@ -197,7 +204,7 @@ class DuelingUpdate(Update):
             self.correction_term,
             self.ent_coef,
         )
-        statistics = slice(n_dimensions if self.fixed_log_std is not None else None)
+        statistics = slice(None if self.log_std is None or self.learn_std else n_dimensions)
         direction, projected = project(direction[:, statistics], policy.kl_gradient(average)[:, statistics], self.delta)
 
         q_error, value_error = q - q_ret, values - value_targets(values, q, q_ret, log_rho)
@@ -211,6 +218,6 @@ class DuelingUpdate(Update):
             advantage_cotangent,
             self.extra_loss(batch, q_ret),
         )
-        if self.fixed_log_std is not None:  # momentum and weight decay move it even without a gradient
-            self.fixed_log_std.copy_(self._kept_log_std)
+        if self.log_std is not None:
+            self.log_std.clamp_(*self._log_std_bounds)
         return self._finish(stepped, policy, average, batch, log_rho, traces, projected, q_error, value_error)

@@ -185,8 +185,8 @@ class RawRecorder:
         self._rewards.append(self._normalizer.get_original_reward())
         self._variances.append(float(self._normalizer.ret_rms.var))
 
-    def finish(self, rollout: Rollout) -> Rollout:
-        """Return the collection with raw observations and rewards."""
+    def finish(self, rollout: Rollout) -> tuple[Rollout, np.ndarray]:
+        """Return the collection with raw observations and rewards, and where a reward is kept as it was seen."""
         self._check_followed(rollout.last.observations)
 
         def replaced(seen: Inputs, raw: Any) -> Inputs:
@@ -198,16 +198,18 @@ class RawRecorder:
         raw.last = replaced(rollout.last, self._current)
         # With no rows, but in the raw type.
         raw.finals = replaced(rollout.finals, stack(finals)) if finals else raw.last.take(slice(0))
-        if self._normalizer.norm_reward:
-            raw.rewards = self._raw_rewards(rollout.rewards)
-        return raw
+        changed = self._changed(rollout.rewards)
+        raw.rewards = np.where(changed, rollout.rewards, self._rewards).astype(np.float32)
+        return raw, changed
 
-    def _raw_rewards(self, seen: np.ndarray) -> np.ndarray:
-        """The env's rewards, or where a callback or an outer wrapper has changed one, its worth in their units."""
-        raw, limit = np.array(self._rewards), self._normalizer.clip_reward
-        scales = np.sqrt(np.array(self._variances) + self._normalizer.epsilon)[:, None]
-        unchanged = np.abs(seen - np.clip(raw / scales, -limit, limit)) <= 1e-6 * np.abs(seen)
-        return np.where(unchanged, raw, seen * scales).astype(np.float32)
+    def _changed(self, seen: np.ndarray) -> np.ndarray:
+        """Where a callback or an outer wrapper has changed a reward, in a way that is not known."""
+        given, limit = np.array(self._rewards), self._normalizer.clip_reward
+        if self._normalizer.norm_reward:
+            given = np.clip(
+                given / np.sqrt(np.array(self._variances) + self._normalizer.epsilon)[:, None], -limit, limit
+            )
+        return np.abs(seen - given) > 1e-6 * np.abs(seen)
 
     def normalized(self, observations: Observations, rewards: np.ndarray) -> tuple[Observations, np.ndarray]:
         """Return stored observations and rewards as the policy would see them now."""

@@ -85,15 +85,22 @@ def test_images_stay_uint8(norm_obs):
     assert contents(model).states().observations.dtype == np.uint8
 
 
-def test_rewards_that_a_callback_changes_are_replayed_as_changed():
+@pytest.mark.parametrize("through_a_file", [False, True])
+def test_changed_rewards_are_replayed_as_they_were_seen_and_the_others_anew(through_a_file, tmp_path):
     def add_bonus(hook):
-        hook.locals["rewards"] += 1
+        hook.locals["rewards"][0] += 10
 
     env = VecNormalize(toy_envs(), training=False)
     env.ret_rms.var = np.float64(9)
     model = collector(env).learn(10, Hook(add_bonus))
-    stored = contents(model)
-    np.testing.assert_allclose(stored.rewards, stored.inputs.actions[:, 0] + 0.05 + 3, atol=0.051)
+    if through_a_file:
+        model.save_replay_buffer(tmp_path / "replay")
+        model.load_replay_buffer(tmp_path / "replay")
+    env.ret_rms.var = np.float64(100)
+    replayed = model._replayed_segments()
+    paid, has_bonus = replayed.inputs.actions[:, 0] + 0.05, replayed.rewards > 5
+    assert 0 < has_bonus.mean() < 1
+    np.testing.assert_allclose(replayed.rewards, np.where(has_bonus, paid / 3 + 10, paid / 10), atol=0.02)
 
 
 class Scaled(VecEnvWrapper):

@@ -6,10 +6,11 @@ import torch as th
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import ACER
 from tests.acer.counting import assert_true_to_the_env, code, collector, contents, counting_envs
-from tests.helpers import History, Hook, SmallExtractor, collect, toy_envs, weights
+from tests.helpers import History, Hook, SmallExtractor, ToyEnv, collect, toy_envs, weights
 
 
 @given(
@@ -67,7 +68,7 @@ def test_an_atari_transition_takes_little_more_than_one_observation():
     measured, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert contents(model).inputs.observations.dtype == np.uint8
-    assert buffer.nbytes == 400 * (4 * 84 * 84 * 1.05 + 46) + 4 * 84 * 84  # with room for one more final observation
+    assert buffer.nbytes == 400 * (4 * 84 * 84 * 1.05 + 47) + 4 * 84 * 84  # with room for one more final observation
     assert buffer.nbytes <= measured <= 400 * 4 * 84 * 84 * 1.06
 
 
@@ -77,7 +78,7 @@ def test_a_buffer_that_cannot_fit_is_refused_when_needed_with_its_size(tmp_path)
     assert ACER.load(tmp_path / "model").replay_buffer.nbytes == 0
     before = weights(model)
     # 42 bytes a row, and a final observation of 12 for two rows in five.
-    with pytest.raises(ValueError, match=r"buffer_size=10000000000000 .* would need 468,000\.00 GB .* at most \d+"):
+    with pytest.raises(ValueError, match=r"buffer_size=10000000000000 .* would need 478,000\.00 GB .* at most \d+"):
         model.learn(10)
     np.testing.assert_array_equal(weights(model), before)
 
@@ -106,3 +107,13 @@ def test_nothing_is_stored_without_replay():
 def test_a_buffer_shorter_than_a_segment_is_refused():
     with pytest.raises(ValueError, match=r"n_steps=5, buffer_size=4 .* >= 5"):
         collector(counting_envs(1), buffer_size=4)
+
+
+def test_the_buffer_holds_nothing_beside_its_arrays():
+    env = DummyVecEnv([lambda: ToyEnv(length=1, terminates=True)] * 20)  # a Monitor would grow with each episode
+    model = ACER("MlpPolicy", env, n_steps=1, buffer_size=5000, learning_starts=5000).learn(1)
+    tracemalloc.start()
+    model.learn(2000)
+    snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/sb3_extra/acer/*")])
+    tracemalloc.stop()
+    assert sum(trace.size for trace in snapshot.traces) < 20_000 < model.replay_buffer.nbytes

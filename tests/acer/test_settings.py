@@ -72,3 +72,11 @@ def test_a_replayed_batch_has_n_replay_segments_segments(n_envs, n_replay_segmen
     assert model._n_updates > 2
     # A segment is 16 rows, and perhaps one more for the observation that follows it. Fresh batches have one an env.
     assert {size // 16 for size in sizes} == {n_envs, expected}
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_a_learned_std_stops_at_half_of_each_actions_range(fast_path):
+    env = toy_envs(action_space=spaces.Box(np.float32([-1, 0]), np.float32([1, 6])))
+    settings = {"n_steps": 4, "learning_starts": 0, "ent_coef": 100.0, "trust_region": False, "fast_path": fast_path}
+    model = ACER("MlpPolicy", env, 0.1, learn_std=True, seed=0, **settings).learn(64)
+    np.testing.assert_allclose(model.policy.log_std.detach().cpu().exp(), [1, 3], rtol=1e-5)
