@@ -9,7 +9,16 @@ from typing import Any
 import torch as th
 from torch import nn
 
-from sb3_extra.trpo._kronecker import Layer, damped_inverses, factors, input_rows, is_factorable, output_rows
+from sb3_extra.trpo._kronecker import (
+    Layer,
+    blend,
+    damped_inverses,
+    factors,
+    input_rows,
+    is_factorable,
+    output_rows,
+    times_inverse,
+)
 from sb3_extra.trpo._solvers import trust_region_scale
 
 #: The inputs and outputs of each call of each layer.
@@ -94,7 +103,8 @@ class KFAC(th.optim.Optimizer):
         state["batches"] = state.get("batches", 0) + 1
         weight = max(1 - decay, 1 / state["batches"])  # a plain mean at first, which has no bias
         for name, value in estimate.items():
-            state[name] = th.lerp(state[name], value, weight) if name in state else value
+            move = th.lerp if name == "diagonal" else blend
+            state[name] = move(state[name], value, weight) if name in state else value
 
     def refresh_inverses(self, damping: float, only_missing: bool = False) -> None:
         for weight in self._layers:
@@ -112,7 +122,8 @@ class KFAC(th.optim.Optimizer):
                 return None
             parameters = list(layer.parameters())
             columns = [gradients[each].reshape(len(weight), -1) for each in parameters]
-            solved = (inverses[1] @ th.cat(columns, dim=1) @ inverses[0]).split([each.shape[1] for each in columns], 1)
+            matrix = times_inverse(times_inverse(th.cat(columns, dim=1).T, inverses[1]).T, inverses[0])
+            solved = matrix.split([each.shape[1] for each in columns], 1)
             natural.update({each: part.reshape(each.shape) for each, part in zip(parameters, solved, strict=True)})
         for parameter, gradient in gradients.items():
             if parameter not in natural:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_extra import ACKTR
+from sb3_extra.trpo import _kronecker
 from sb3_extra.trpo._kfac import KFAC, recording_calls
 from sb3_extra.trpo._kronecker import damped_inverses
 from tests.helpers import History, KLMeter, SmallExtractor, collect, toy_envs, weights
@@ -120,3 +121,46 @@ def test_a_network_with_other_layers_trains_them_too():
 def test_another_optimiser_is_refused():
     with pytest.raises(ValueError, match="optimizer_class"):
         ACKTR("MlpPolicy", toy_envs(), policy_kwargs={"optimizer_class": th.optim.SGD})
+
+
+def dense(sketch):
+    strongest = sketch[1:].T @ sketch[1:]
+    return strongest + th.diag(sketch[0] - strongest.diagonal())
+
+
+@pytest.mark.parametrize("n_rows", [5, 600])
+def test_a_wide_factor_keeps_its_diagonal_and_its_strong_directions_and_inverts_exactly(n_rows, monkeypatch):
+    monkeypatch.setattr(_kronecker, "WIDEST_SQUARE", 80)
+    generator = th.Generator().manual_seed(0)
+    pattern, gradients = th.randn(3, 100, generator=generator), th.randn(n_rows, 2, generator=generator)
+    batches = [th.randn(n_rows, 3, generator=generator) @ pattern for _ in range(2)]
+    batches = [each + 0.1 * th.randn(each.shape, generator=generator) for each in batches]
+    (old, _), (new, g) = (_kronecker.factors(each, gradients, n_rows) for each in batches)
+    sketch = _kronecker.blend(old, new, 0.25)
+    exact = sum(weight * each.T @ each / n_rows for weight, each in zip((0.75, 0.25), batches, strict=True))
+    assert len(sketch) <= 65
+    th.testing.assert_close(sketch[0], exact.diagonal())
+    assert (dense(sketch) - exact).norm() < (1e-5 if n_rows == 5 else 0.2) * exact.norm()
+
+    kept = sketch.clone()
+    kept[0] = kept[0].maximum(kept[1:].square().sum(dim=0))  # a few rows may overstate a part of the diagonal
+    matrix = th.randn(4, 100, generator=generator)
+    ours, theirs = (_kronecker.damped_inverses(each, g, 0.01)[0] for each in (kept, dense(kept)))
+    th.testing.assert_close(_kronecker.times_inverse(matrix, ours), matrix @ theirs, atol=2e-3, rtol=1e-3)
+
+
+def test_acktr_steps_alike_with_a_sketch_that_has_room_for_all_rows(monkeypatch):
+    def trained():
+        env = toy_envs(observation_space=spaces.Box(0, 1, (90,)))
+        model = ACKTR("MlpPolicy", env, n_steps=8, kfac_update=1, seed=0, policy_kwargs={"net_arch": [8]})
+        before = weights(model)
+        return weights(model.learn(48)) - before, model.policy.optimizer.state[
+            model.policy.mlp_extractor.policy_net[0].weight
+        ]
+
+    expected, state = trained()
+    assert state["a"].shape == (91, 91)
+    monkeypatch.setattr(_kronecker, "WIDEST_SQUARE", 80)
+    actual, state = trained()
+    assert state["a"].shape == (49, 91)
+    assert np.linalg.norm(actual - expected) < 1e-3 * np.linalg.norm(expected)
