@@ -2,7 +2,7 @@
 
 import math
 from itertools import count
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -44,7 +44,7 @@ class VineTRPO(TRPO):
     From some states of each rollout it restores the env and tries several actions, each followed by a short branch
     with the same random numbers. Branch steps count as timesteps, and stay out of the episode statistics.
 
-    Classic control, MuJoCo, Atari and LunarLander can be restored as they are. Any other env needs two methods:
+    Classic control, text envs, MuJoCo, Atari and LunarLander are restored as they are. Any other env needs two methods:
     ``get_snapshot()``, which returns a copy of its state, and ``restore_snapshot(snapshot)``, which may be given the
     same snapshot many times. Its ``np_random``, its time limit and its wrappers are restored for it.
 
@@ -84,6 +84,11 @@ class VineTRPO(TRPO):
         # Here and not on ``load``, whose env may be there only to be played in.
         if self.env is not None and kwargs.get("_init_setup_model", True):
             TimeTraveller(self.env).check()
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        if self.env is not None:
+            TimeTraveller(self.env).check()  # before the reset, from which some envs must be followed
+        return super()._setup_learn(*args, **kwargs)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_traveller", "_branch_steps", "_vine"]

@@ -7,6 +7,7 @@ Each ``save`` function returns the function that restores what it saw, which can
 import copy
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from importlib import import_module
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
@@ -14,20 +15,17 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from sb3_extra.vec_env._journals import AtariJournal, EpisodeJournal, Journal
+
 Restore = Callable[[], None]
 
 _SHARED = (
     *(NoneType, bool, int, float, str, bytes, np.generic),
     *(type, FunctionType, BuiltinFunctionType, MethodType, ModuleType),
-    *(gym.Space, EnvSpec),
+    *(gym.Space, EnvSpec, Journal),
 )
-# Settings, and what belongs to rendering.
-_NOT_STATE = frozenset(
-    {
-        *("metadata", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "class_attributes"),
-        *("screen", "clock", "surf", "isopen", "mujoco_renderer"),
-    }
-)
+# Gymnasium's and SB3's records of how a layer was made.
+_SETTINGS = ("metadata", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "class_attributes")
 _INSTRUCTIONS = (
     "Give it two methods: get_snapshot(), which returns a copy of its state, and restore_snapshot(snapshot), which "
     "puts that state back. Or use TRPO, which needs no snapshots"
@@ -35,19 +33,19 @@ _INSTRUCTIONS = (
 
 
 def save_attributes(layer: Any, others: Sequence[Any], skip: Collection[str] = ()) -> Restore:
-    """Copy a layer's attributes, except for ``skip``. References to the ``others`` stay references."""
+    """Copy a layer's attributes but for ``skip``; restoring removes any other. The ``others`` are not copied."""
 
     def duplicate(values: dict[str, Any]) -> dict[str, Any]:
         return copy.deepcopy(values, {id(each): each for each in others}) if values else {}
 
-    kept = {id(each) for each in others}
+    kept = {id(each) for each in (*others, *map(vars(layer).get, _SETTINGS))}
     shared, mutable, generators = {}, {}, []
     for name, value in vars(layer).items():
-        if name in _NOT_STATE or name in skip:
+        if name in skip:
             continue
         if isinstance(value, np.random.Generator):  # several times faster than a copy
             generators.append((value.bit_generator, value.bit_generator.state))
-        elif not isinstance(value, _SHARED) and id(value) not in kept:
+        elif not isinstance(value, _SHARED) and id(value) not in kept and "pygame" not in type(value).__module__:
             mutable[name] = value
             continue
         shared[name] = value
@@ -57,6 +55,8 @@ def save_attributes(layer: Any, others: Sequence[Any], skip: Collection[str] = (
         raise ValueError(f"VineTRPO cannot copy {type(layer).__name__} ({error}). {_INSTRUCTIONS}") from error
 
     def restore() -> None:
+        for name in vars(layer).keys() - {*shared, *mutable, *skip}:
+            del vars(layer)[name]
         vars(layer).update(shared, **duplicate(mutable))
         for generator, state in generators:
             generator.state = state
@@ -78,14 +78,25 @@ def simulator_saver(env: gym.Env) -> Callable[[Any, Sequence[Any]], Restore]:
     # By name, so that no simulator has to be installed.
     savers = {
         "gymnasium.envs.classic_control.": save_attributes,
+        "gymnasium.envs.toy_text.": _save_text_env,
         "gymnasium.envs.mujoco.mujoco_env": _save_mujoco,
         "gymnasium.envs.box2d.lunar_lander": _save_lunar_lander,
         "ale_py.env": _save_atari,
     }
     for prefix, saver in savers.items():
         if any(kind.__module__.startswith(prefix) for kind in type(env).__mro__):
+            _prepare(env, saver)
             return saver  # type: ignore[return-value]
     raise ValueError(f"VineTRPO cannot restore the env {type(env).__name__}. {_INSTRUCTIONS}")
+
+
+def _prepare(env: Any, saver: Any) -> None:
+    if saver is _save_mujoco and not hasattr(import_module("mujoco"), "mj_copyData"):
+        raise ValueError(f"VineTRPO cannot restore {type(env).__name__} without mujoco.mj_copyData; upgrade mujoco")
+    if saver is _save_lunar_lander:
+        EpisodeJournal.keep(env)
+    if saver is _save_atari and env.ale.getFloat("repeat_action_probability"):
+        AtariJournal.keep(env)
 
 
 def has_own_snapshots(layer: Any) -> bool:
@@ -105,10 +116,20 @@ def _save_custom_simulator(env: Any, layers: Sequence[Any]) -> Restore:
     return restore
 
 
+def _save_text_env(env: Any, layers: Sequence[Any]) -> Restore:
+    # Gymnasium's own never change their tables and pictures, which would take milliseconds to copy.
+    is_stock = type(env).__module__.startswith("gymnasium.")
+    fixed = [value for name, value in vars(env).items() if is_stock and name not in ("player", "dealer")]
+    return save_attributes(env, [*layers, *fixed])
+
+
 def _save_atari(env: Any, layers: Sequence[Any]) -> Restore:
     state, restore_attributes = env.ale.cloneState(include_rng=True), save_attributes(env, layers, skip=("ale",))
+    journal = AtariJournal.of(env)
 
     def restore() -> None:
+        if journal is not None:
+            journal.replay(env)
         env.ale.restoreState(state)
         restore_attributes()
 
@@ -128,7 +149,7 @@ def _save_mujoco(env: Any, layers: Sequence[Any]) -> Restore:
 
     # All of it: rewards read positions derived in the previous step, and the solver starts from its last answer.
     data = copy.copy(env.data)
-    restore_attributes = save_attributes(env, layers, skip=("model", "data"))
+    restore_attributes = save_attributes(env, layers, skip=("model", "data", "mujoco_renderer"))
     # Domain randomisation writes to the model at each reset, and a branch that ends causes one.
     views = [getattr(env.model, name) for name in _physical_arrays()]
     views += [env.model.opt.gravity, env.model.opt.wind]
@@ -147,24 +168,17 @@ def _save_mujoco(env: Any, layers: Sequence[Any]) -> Restore:
 
 
 def _save_lunar_lander(env: Any, layers: Sequence[Any]) -> Restore:
-    """Box2D hides its solver's state. So every restore gives one same world, close to the saved one but not exact."""
-    motions = [
-        (tuple(body.position), body.angle, tuple(body.linearVelocity), body.angularVelocity)
-        for body in (env.lander, *env.legs)
-    ]
+    """Box2D hides its solver's state, so the episode is played again from its start."""
+    if (journal := EpisodeJournal.of(env)) is None:
+        raise ValueError(
+            f"VineTRPO cannot restore an episode of {type(env).__name__} that began before it; reset the env"
+        )
     restore_attributes = save_attributes(env, layers, ("world", "moon", "lander", "legs", "particles", "drawlist"))
 
     def restore() -> None:
-        restore_attributes()  # first, so that the reset starts from one same state
-        env.reset()
+        restore_attributes()  # for settings that a later reset has changed
+        env.render_mode = None  # or the exhaust would be simulated too
+        journal.replay(env)
         restore_attributes()
-        env.world.DestroyBody(env.moon)
-        env.moon = env.world.CreateStaticBody()
-        env.moon.color1 = env.moon.color2 = (0.0, 0.0, 0.0)
-        env.moon.CreateEdgeFixture(vertices=[(0, 0), (env.sky_polys[-1][1][0], 0)])
-        for start, end, *_ in env.sky_polys:
-            env.moon.CreateEdgeFixture(vertices=[start, end], density=0, friction=0.1)
-        for body, motion in zip((env.lander, *env.legs), motions, strict=True):
-            body.position, body.angle, body.linearVelocity, body.angularVelocity = motion
 
     return restore

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.envs.box2d.lunar_lander import heuristic
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
@@ -34,14 +35,16 @@ def random_actions(env, n):
     [
         *((name, None) for name in ("HalfCheetah-v5", "Hopper-v5", "Ant-v5", "Reacher-v5", "CartPole-v1")),
         *((name, None) for name in ("Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")),
-        ("HalfCheetah-v5", subprocess_envs),
+        *((name, None) for name in ("FrozenLake-v1", "Taxi-v4", "CliffWalking-v1", "LunarLanderContinuous-v3")),
+        *((name, subprocess_envs) for name in ("HalfCheetah-v5", "LunarLander-v3")),
     ],
 )
 def test_a_restored_env_replays_exactly_across_time_limits_and_resets(env_id, vec_env_cls):
     inner = make_vec_env(env_id, 2, seed=0, env_kwargs={"max_episode_steps": 40}, vec_env_cls=vec_env_cls)
-    env = VecFrameStack(inner, 2)
-    env.reset()
+    env = VecFrameStack(inner, 2) if isinstance(inner.observation_space, spaces.Box) else inner
     actions, traveller = random_actions(env, 90), TimeTraveller(env)
+    traveller.check()
+    env.reset()
     play(env.step, actions[:25])
     traveller.save("then")
     first = play(env.step, actions[25:])
@@ -70,20 +73,71 @@ def test_an_env_need_have_no_state_before_its_first_reset():
     assert model.learn(1).num_timesteps == 8 + 2 * 4 * 2
 
 
-def test_lunar_lander_is_restored_closely_and_always_to_one_state():
-    env = make_vec_env("LunarLander-v3", 1, seed=0)
-    env.reset()
+@pytest.mark.parametrize("frameskip", [1, 4])
+def test_sticky_actions_replay_exactly(frameskip):
+    importlib.import_module("ale_py")
+    settings = {"obs_type": "ram", "frameskip": frameskip, "repeat_action_probability": 0.5, "max_episode_steps": 70}
+    env, twin = (make_vec_env("ALE/Seaquest-v5", seed=0, env_kwargs=settings) for _ in "ab")
     actions, traveller = random_actions(env, 200), TimeTraveller(env)
-    play(env.step, actions[:30])
-    traveller.save("then")
-    first, replays = play(env.step, actions[30:]), []
-    for _ in range(2):
-        traveller.restore("then")
-        replays.append(play(env.step, actions[30:]))
-    end = first[:, 0, -1].argmax()  # it meets the ground, so the terrain matters
-    assert end == replays[0][:, 0, -1].argmax() > 0
-    np.testing.assert_allclose(replays[0][:20, :, :8], first[:20, :, :8], atol=0.02)
-    np.testing.assert_array_equal(replays[0][:end], replays[1][:end])
+    traveller.check()
+    env.reset(), twin.reset()
+    expected = play(twin.step, actions)
+    for time in range(0, 190, 5):
+        traveller.save("then")
+        for _ in range(2):
+            play(env.step, actions[::-1][:3])
+            traveller.restore("then")
+        np.testing.assert_array_equal(play(env.step, actions[time : time + 5]), expected[time : time + 5])
+
+
+@pytest.mark.parametrize("enable_wind", [False, True])
+def test_a_lander_that_is_restored_on_the_ground_still_comes_to_rest(enable_wind):
+    env = make_vec_env(
+        "LunarLander-v3", seed=1, env_kwargs={"enable_wind": enable_wind, "wind_power": 1.0, "turbulence_power": 0.1}
+    )
+    traveller, actions, results = TimeTraveller(env), [], []
+    traveller.check()
+    observation = env.reset()
+    while not (results and results[-1][0, -1]):
+        traveller.save(len(actions))
+        actions.append(np.array([heuristic(env.envs[0], observation[0])]))
+        results.extend(play(env.step, actions[-1:]))
+        observation = results[-1]
+    assert results[-1][0, -2] == 100
+    for time in (len(actions) - 5, 0, 60):
+        traveller.restore(time)
+        np.testing.assert_array_equal(play(env.step, actions[time:]), results[time:])
+
+
+def test_a_loaded_model_follows_the_lander_from_its_first_reset(tmp_path):
+    VineTRPO("MlpPolicy", "LunarLander-v3", n_steps=8, n_branch_states=2, branch_length=2).save(tmp_path / "model")
+    assert VineTRPO.load(tmp_path / "model", make_vec_env("LunarLander-v3")).learn(1).num_timesteps == 24
+
+
+@pytest.mark.parametrize("name", ["clock", "screen", "isopen", "anything"])
+def test_a_branch_leaves_no_attribute_changed_or_added(name):
+    class Counting(gym.Wrapper):
+        def step(self, action):
+            count = vars(self)[name] = vars(self).get(name, 0) + 1
+            vars(self)[f"saw_{count}"] = True
+            return super().step(action)
+
+    env = Counting(gym.make("CartPole-v1"))
+    VineTRPO("MlpPolicy", env, n_steps=6, seed=0).learn(1)
+    assert vars(env)[name] == sum(each.startswith("saw_") for each in vars(env)) == 6
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Taxi-v4"])
+def test_an_env_that_has_rendered_is_restored(env_id):
+    model = VineTRPO("MlpPolicy", make_vec_env(env_id), n_steps=4, branch_length=1)
+    model.learn(1, Hook(lambda hook: hook.training_env.render() is not None))
+    assert model.num_timesteps == 4 + 4 * min(4, model.action_space.n)
+
+
+def test_an_old_mujoco_is_refused_at_the_start(monkeypatch):
+    monkeypatch.delattr("mujoco.mj_copyData")
+    with pytest.raises(ValueError, match="upgrade mujoco"):
+        VineTRPO("MlpPolicy", "Hopper-v5")
 
 
 @pytest.mark.parametrize("vec_monitor", [False, True])
@@ -188,7 +242,7 @@ class Locked(gym.Wrapper):
 
 @pytest.mark.parametrize("vec_env_cls", [None, subprocess_envs])
 @pytest.mark.parametrize(
-    ("env_id", "wrapper", "named"), [("FrozenLake-v1", None, "FrozenLakeEnv"), ("CartPole-v1", Locked, "Locked")]
+    ("env_id", "wrapper", "named"), [("BipedalWalker-v3", None, "BipedalWalker"), ("CartPole-v1", Locked, "Locked")]
 )
 def test_what_cannot_be_restored_is_refused_at_the_start_with_what_to_implement(env_id, wrapper, named, vec_env_cls):
     env = make_vec_env(env_id, wrapper_class=wrapper, vec_env_cls=vec_env_cls)
