@@ -26,6 +26,9 @@ atari:
   learning_rate: lin_0.25
   momentum: 0.9
   kfac_decay: 0.99
+  # Stable Baselines 2's 0.001 and 1, converted as in docs/trpo.md
+  kfac_clip: 0.0005
+  vf_fisher_coef: 2.0
 
 # tuned
 CartPole-v1:

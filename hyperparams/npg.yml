@@ -21,9 +21,12 @@ atari:
   n_steps: 128
   target_kl: 0.001
   cg_max_steps: 10
-  cg_damping: 0.001
+  cg_damping: 0.1  # nothing checks NPG's steps, and with less they overshoot
   n_critic_updates: 3
   sub_sampling_factor: 4
+  learning_rate: 0.0003
+  # Fitting the critic never moves the policy, so it would not train a shared CNN.
+  policy_kwargs: dict(share_features_extractor=False)
 
 # untuned
 CartPole-v1:

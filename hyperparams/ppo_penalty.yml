@@ -25,7 +25,7 @@ atari:
   n_epochs: 4
   learning_rate: lin_0.00025
   ent_coef: 0.01
-  target_kl: 0.003
+  target_kl: lin_0.003
 
 # tuned: 11 of 12 tuning seeds end at 500. The other ends at 378.
 CartPole-v1:

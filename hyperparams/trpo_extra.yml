@@ -24,6 +24,9 @@ atari:
   cg_damping: 0.001
   n_critic_updates: 3
   sub_sampling_factor: 4
+  learning_rate: 0.0003
+  # Fitting the critic never moves the policy, so it would not train a shared CNN.
+  policy_kwargs: dict(share_features_extractor=False)
 
 # tuned
 CartPole-v1:

@@ -25,6 +25,8 @@ atari:
   n_branch_states: 64
   target_kl: 0.001
   n_critic_updates: 3
+  learning_rate: 0.0003
+  policy_kwargs: dict(share_features_extractor=False)
 
 # tuned
 CartPole-v1:
