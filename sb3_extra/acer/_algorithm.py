@@ -2,7 +2,7 @@
 
 import copy
 import math
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -28,6 +28,7 @@ from sb3_extra.data.rollout import Rollout
 from sb3_extra.networks.customisation import KNOWN, RESULTS, overridden
 from sb3_extra.networks.distributions import Categorical, row_sums
 from sb3_extra.networks.memory import state_shape
+from sb3_extra.networks.sb3_distributions import masked_distributions
 from sb3_extra.networks.seam import Networks
 from sb3_extra.networks.stock import SteppedNetworks
 from sb3_extra.vec_env._raw_experience import RawRecorder, clear_padding
@@ -239,6 +240,9 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         masks = stepper.masks if isinstance(self.action_space, spaces.Discrete) else None
         with masks.catching_finals() if masks else nullcontext():
             return super()._collect(env, callback, buffer, stepper)
+
+    def _masking(self, masks: np.ndarray | None) -> AbstractContextManager[Any]:
+        return masked_distributions(self.policy, masks)
 
     def _current_recorder(self) -> RawRecorder | None:
         if self.env is None or self._vec_normalize_env is None or self.replay_ratio == 0:

@@ -5,11 +5,10 @@ import inspect
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
-from itertools import compress, repeat
-from operator import contains
+from types import MappingProxyType
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -28,10 +27,11 @@ from sb3_extra.common.files import FORMAT_KEY, MODEL_FORMAT_VERSION, PathOrFile,
 from sb3_extra.common.policies import OffsetPolicy, State
 from sb3_extra.data.masks import MaskLayout
 from sb3_extra.data.observations import Observations
-from sb3_extra.data.spaces import ALL_ACTION_SPACES, SpaceAdapter, check_spaces
+from sb3_extra.data.spaces import ALL_ACTION_SPACES, SpaceAdapter, batch_size, check_spaces
 from sb3_extra.networks.customisation import KNOWN, overridden
 from sb3_extra.networks.fast.predictor import Chooser, Predictor
 from sb3_extra.networks.tensors import masking
+from sb3_extra.vec_env._infos import envs_with
 from sb3_extra.vec_env._masks import offers_masks
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
@@ -72,16 +72,13 @@ class ExtraAlgorithm(BaseAlgorithm):
     #: Other packages' policy classes, and the aliases of the subclasses that stand in for them here.
     _policy_substitutes: ClassVar[dict[type, str]] = {}
 
-    #: The policy's layer whose outputs are the logits that masks act on.
-    _action_head: ClassVar[str] = "action_net"
-
     fast_path: bool
     use_masking = False
     _rng: np.random.Generator
     _path_report: str | None = None
     _env_needs_seed = False
     _warned: frozenset[str] = frozenset()
-    _predicted_state: State = None
+    _predicted_states: Mapping[int, State] = MappingProxyType({})
     _predictor: Predictor | None = None
 
     @property
@@ -150,7 +147,7 @@ class ExtraAlgorithm(BaseAlgorithm):
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         # SB3 looks at each env in Python. Only those that report an episode, or have ended one, have anything to add.
-        envs = set(compress(range(len(infos)), map(contains, infos, repeat("episode"))))
+        envs = set(envs_with(infos, "episode"))
         if dones is not None:
             envs.update(np.nonzero(dones)[0].tolist())
         if rows := sorted(envs):
@@ -227,12 +224,16 @@ class ExtraAlgorithm(BaseAlgorithm):
                     "MaskableEvalCallback or its masked evaluate_policy"
                 )
             return self._predict(observation, state, episode_start, deterministic, None)
-        masks = MaskLayout(self.action_space).given(action_masks)
+        layout, n_rows = MaskLayout(self.action_space), batch_size(self.observation_space, observation)
+        if len(masks := layout.given(action_masks)) not in (1, n_rows):
+            raise ValueError(f"predict was given {len(masks)} action masks for {n_rows} observations")
         # sb3-contrib's masked ``evaluate_policy`` never hands the state back, though it says where episodes go on.
         if state is None and episode_start is not None and not np.all(episode_start):
-            state = self._predicted_state
-        actions, self._predicted_state = self._predict(observation, state, episode_start, deterministic, masks)
-        return actions, self._predicted_state
+            state = self._predicted_states.get(n_rows)
+        actions, state = self._predict(observation, state, episode_start, deterministic, masks)
+        if episode_start is not None:
+            self._predicted_states = {n_rows: state}
+        return actions, state
 
     def _predict(
         self, observation: Any, state: State, episode_start: Any, deterministic: bool, masks: np.ndarray | None
@@ -243,12 +244,22 @@ class ExtraAlgorithm(BaseAlgorithm):
                 self._predictor = Predictor(self.policy, self._fast_chooser() if is_stock else None)
             if (actions := self._predictor(observation, deterministic, masks)) is not None:
                 return actions, state
-        with masking(self.policy, masks, self._action_head):
+        adapter = SpaceAdapter(self.observation_space, self.action_space)
+        with self._masking(masks):
             if isinstance(getattr(self.policy, "_orig_mod", self.policy), OffsetPolicy):
-                return self.policy.predict(observation, state, episode_start, deterministic)
-            adapter = SpaceAdapter(self.observation_space, self.action_space)
-            actions, state = self.policy.predict(adapter.observations(observation), state, episode_start, deterministic)
-            return adapter.offset(actions), state
+                actions, state = self.policy.predict(observation, state, episode_start, deterministic)
+            else:
+                actions, state = self.policy.predict(
+                    adapter.observations(observation), state, episode_start, deterministic
+                )
+                actions = adapter.offset(actions)
+        if masks is not None:
+            counted = np.reshape(actions - adapter.offset(np.zeros(())), (-1, math.prod(self.action_space.shape or ())))
+            MaskLayout(self.action_space).require_legal(masks, counted, f"{type(self.policy).__name__}.predict")
+        return actions, state
+
+    def _masking(self, masks: np.ndarray | None) -> AbstractContextManager[Any]:
+        return masking(self.policy, masks)
 
     @abstractmethod
     def _fast_chooser(self) -> Chooser | None:
@@ -261,7 +272,7 @@ class ExtraAlgorithm(BaseAlgorithm):
             "_path_report",
             "_env_needs_seed",
             "_warned",
-            "_predicted_state",
+            "_predicted_states",
             "_predictor",
             "lr_schedule",
         ]

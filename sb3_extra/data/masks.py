@@ -18,6 +18,7 @@ def mask_logits(logits: Any, masks: Any, where: Callable[..., Any] = np.where) -
     """Return logits under which illegal choices never happen. For tensors, pass torch's ``where``."""
     if masks.shape[1] == logits.shape[1]:
         return where(masks, logits, LOWEST_LOGIT)
+    # A bit has one logit and two entries: may it be off, and may it be on?
     return where(masks[:, 0::2], where(masks[:, 1::2], logits, LOWEST_LOGIT), -LOWEST_LOGIT)
 
 
@@ -53,6 +54,7 @@ class MaskLayout:
 
     def given(self, masks: Any) -> np.ndarray:
         """``rows`` for a user's one mask, or batch of them."""
+        masks = np.asarray(masks) if hasattr(masks, "__array__") else masks
         size = masks.size if isinstance(masks, np.ndarray) else sum(map(np.size, masks))
         is_batch = size > self.size and np.ndim(masks[0]) > 0
         return self.rows(masks if is_batch else [masks], "row {} of action_masks".format)
@@ -64,6 +66,10 @@ class MaskLayout:
             raise ValueError(f"{name} has shape {np.shape(row)}, but {self._space} needs {self.size} entries")
         return np.ravel(row)
 
-    def allows(self, masks: np.ndarray, actions: np.ndarray) -> bool:
-        """Whether all of ``actions``, counted from zero, are legal."""
-        return bool(np.take_along_axis(masks, self._starts + actions.astype(np.int64), axis=1).all())
+    def require_legal(self, masks: np.ndarray, actions: np.ndarray, chooser: str) -> None:
+        """Raise a ``ValueError`` unless all of ``actions``, counted from zero, are legal."""
+        if not np.take_along_axis(masks, self._starts + actions.astype(np.int64), axis=1).all():
+            raise ValueError(
+                f"{chooser} chose an action that its mask rules out. Masks act on the outputs of action_net, which it "
+                "must use as logits"
+            )

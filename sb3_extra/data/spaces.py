@@ -1,5 +1,6 @@
 """Which spaces are supported, and the translation between an env's values and a network's."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ def check_spaces(
     for part in parts:
         if not isinstance(part, ALL_ACTION_SPACES) or (isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim != 1):
             raise ValueError(f"{algorithm} does not support {type(part).__name__} observations such as {part}")
+
+
+def batch_size(space: spaces.Space, observations: Any) -> int:
+    """The number of observations in one, or in a batch of them."""
+    if isinstance(space, spaces.Dict):
+        return max(batch_size(part, observations[key]) for key, part in space.spaces.items())
+    return np.size(observations) // math.prod(space.shape or ())
 
 
 def _start(space: spaces.Space) -> Any:

@@ -145,12 +145,9 @@ class TorchActors:
         # Each network gets a batch of one.
         batches = map_arrays(lambda array: th.as_tensor(array, device=device)[:, None], inputs)
         actions, *state = map(to_numpy, self._forward_all(batches))
-        rows = actions.reshape(len(actions), -1)
-        if inputs.masks is not None and not MaskLayout(policy.action_space).allows(inputs.masks, rows):
-            raise ValueError(
-                f"{type(policy).__name__} chose an action that its mask rules out. Masks act on the outputs of "
-                "action_net, by which it must choose"
-            )
+        if inputs.masks is not None:
+            rows = actions.reshape(len(actions), -1)
+            MaskLayout(policy.action_space).require_legal(inputs.masks, rows, type(policy).__name__)
         return actions, state[0] if state else None
 
     def _forward_all(self, batches: Inputs) -> list[th.Tensor]:

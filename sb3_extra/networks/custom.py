@@ -52,11 +52,9 @@ class CustomNetworks(TorchNetworks):
         # Copies, as the policy may write its next results into the same tensors.
         actions, values, log_probs = (to_numpy(each).copy() for each in results[:3])
         actions = actions.reshape(inputs.size, -1)
-        if inputs.masks is not None and not MaskLayout(self.policy.action_space).allows(inputs.masks, actions):
-            raise ValueError(
-                f"{type(self.policy).__name__}.forward chose an action that its mask rules out. Masks act on the "
-                "outputs of action_net, which it must use as logits"
-            )
+        if inputs.masks is not None:
+            chooser = f"{type(self.policy).__name__}.forward"
+            MaskLayout(self.policy.action_space).require_legal(inputs.masks, actions, chooser)
         state = None if inputs.state is None else from_rnn_states(results[3])
         return Decision(actions, None, values.ravel(), log_probs.ravel(), state)
 

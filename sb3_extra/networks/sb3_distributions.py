@@ -1,6 +1,7 @@
 """Reading SB3's and torch's distribution objects as this package's arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from stable_baselines3.common import distributions as sb3
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch.distributions import Bernoulli, Beta, Categorical, Independent, Normal, TransformedDistribution
 
-from sb3_extra.data.masks import LOWEST_LOGIT
+from sb3_extra.data.masks import LOWEST_LOGIT, mask_logits
 from sb3_extra.networks import reported
 from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, Family, GaussianFamily, Geometry
 
@@ -45,6 +46,24 @@ def parameters_of(bases: list[Any]) -> th.Tensor:
         # A policy that masks actions by itself gives infinite logits.
         columns = [each.logits.clamp(LOWEST_LOGIT, -LOWEST_LOGIT) for each in bases]
     return th.cat([each.reshape(len(each), -1) for each in columns], dim=1)
+
+
+@contextmanager
+def masked_distributions(policy: ActorCriticPolicy, masks: np.ndarray | None) -> Iterator[None]:
+    """Within the block, mask the logits that SB3's distribution is given, whatever the policy has done to them."""
+    if masks is None:
+        yield
+        return
+    distribution, tensor = policy.action_dist, th.as_tensor(masks, device=policy.device)
+    unmasked, before = distribution.proba_distribution, vars(distribution).get("proba_distribution")
+    vars(distribution)["proba_distribution"] = lambda action_logits: unmasked(
+        mask_logits(action_logits, tensor, th.where)
+    )
+    try:
+        yield
+    finally:
+        del vars(distribution)["proba_distribution"]
+        vars(distribution).update({"proba_distribution": before} if before else {})
 
 
 def geometry_of(bases: list[Any]) -> Callable[[np.ndarray], Geometry] | None:

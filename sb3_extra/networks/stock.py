@@ -15,8 +15,8 @@ from sb3_extra.networks.autograd import TorchNetworks, TorchPass
 from sb3_extra.networks.customisation import SAMPLING, overridden
 from sb3_extra.networks.distributions import Family
 from sb3_extra.networks.memory import Recall, from_rnn_states
-from sb3_extra.networks.sb3_distributions import bases_of, family_of, geometry_of, parameters_of
-from sb3_extra.networks.tensors import masking, to_numpy, to_tensors
+from sb3_extra.networks.sb3_distributions import bases_of, family_of, geometry_of, masked_distributions, parameters_of
+from sb3_extra.networks.tensors import to_numpy, to_tensors
 
 
 class StockNetworks(TorchNetworks):
@@ -43,12 +43,8 @@ class StockNetworks(TorchNetworks):
         return bases_of(self.policy._get_action_dist_from_latent(latent))
 
     def _parameters(self, latent: th.Tensor, inputs: Inputs) -> th.Tensor:
-        # Masked before torch normalises the logits, and again for a policy that changes them on the way.
-        with masking(self.policy, inputs.masks):
-            parameters = parameters_of(self._bases(latent))
-        if inputs.masks is None:
-            return parameters
-        return mask_logits(parameters, to_tensors(inputs.masks, self._device), th.where)
+        with masked_distributions(self.policy, inputs.masks):
+            return parameters_of(self._bases(latent))
 
     def _recall(self, inputs: Inputs) -> Recall | None:
         return None if inputs.state is None else Recall(self.policy, inputs, self._device)  # type: ignore[arg-type]
@@ -101,6 +97,12 @@ class SteppedNetworks(StockNetworks):
 
     def _observations(self, inputs: Inputs) -> Any:
         return to_tensors(inputs.observations, self._device)
+
+    def _parameters(self, latent: th.Tensor, inputs: Inputs) -> th.Tensor:
+        parameters = super()._parameters(latent, inputs)
+        if inputs.masks is None:
+            return parameters
+        return mask_logits(parameters, to_tensors(inputs.masks, self._device), th.where)  # of a new distribution object
 
     def _bases(self, latent: th.Tensor) -> list[Any]:
         distribution = self.policy._get_action_dist_from_latent(latent)

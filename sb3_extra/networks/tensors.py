@@ -28,12 +28,12 @@ def action_tensor(policy: BasePolicy, actions: np.ndarray) -> th.Tensor:
     return tensor.long().flatten() if isinstance(policy.action_space, spaces.Discrete) else tensor
 
 
-def masking(policy: Any, masks: np.ndarray | None, head: str = "action_net") -> AbstractContextManager[Any]:
-    """Within the block, mask the logits that the policy's ``head`` gives."""
+def masking(policy: Any, masks: np.ndarray | None) -> AbstractContextManager[Any]:
+    """Within the block, mask the logits that the policy's ``action_net`` gives."""
     if masks is None:
         return nullcontext()
-    if not isinstance(layer := getattr(policy, head, None), th.nn.Module):
-        raise ValueError(f"action masks act on the outputs of {head}, which {type(policy).__name__} lacks")
+    if not isinstance(layer := getattr(policy, "action_net", None), th.nn.Module):
+        raise ValueError(f"action masks act on the outputs of action_net, which {type(policy).__name__} lacks")
     tensor = th.as_tensor(masks, device=policy.device)
     return layer.register_forward_hook(lambda _layer, _inputs, logits: mask_logits(logits, tensor, th.where))  # type: ignore[return-value]
 

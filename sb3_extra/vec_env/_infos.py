@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, repeat
+from operator import contains
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,19 @@ class Infos(Sequence[dict[str, Any]]):
 
     def __init__(self, columns: Columns, length: int) -> None:
         self._columns = _copy(columns)
-        self._rows: list[Any] = [None] * length
+        self._length = length
+        self._rows: dict[int, dict[str, Any]] = {}
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._length
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return self.take(range(len(self))[index])
-        return self._rows[index] or self.take([index])[0]
+        return self.take([range(self._length)[index]])[0]
 
     def __setitem__(self, index: int, info: dict[str, Any]) -> None:
-        self._rows[index] = info
+        self._rows[range(self._length)[index]] = info
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self[:])
@@ -41,10 +43,22 @@ class Infos(Sequence[dict[str, Any]]):
 
     def take(self, envs: Sequence[int]) -> list[dict[str, Any]]:
         """Return several envs' infos, which is quicker than one at a time."""
-        if unread := [env for env in envs if self._rows[env] is None]:
+        if unread := [env for env in envs if env not in self._rows]:
             for env, info in zip(unread, rows(self._columns, unread, len(self)), strict=True):
                 self._rows[env] = info
         return [self._rows[env] for env in envs]
+
+    def candidates(self, key: str) -> list[int]:
+        """Return the envs whose infos may have ``key``, without making any."""
+        marked = self._columns.get(f"_{key}", np.full(self._length, key in self._columns))
+        return [*self._rows, *np.flatnonzero(marked).tolist()]
+
+
+def envs_with(infos: Sequence[dict[str, Any]], key: str) -> Iterable[int]:
+    """Return the envs whose infos have ``key``, with no Python loop over the others."""
+    if isinstance(infos, Infos):
+        return [env for env in infos.candidates(key) if key in infos[env]]
+    return compress(range(len(infos)), map(contains, infos, repeat(key)))
 
 
 def rows(columns: Columns, envs: list[int], length: int) -> list[dict[str, Any]]:

@@ -91,7 +91,7 @@ class MaskReader:
         if self._wants_finals and any(_FINAL_KEY not in infos[env] for env in envs):
             warnings.warn(
                 "the action mask of a state in which a time limit ends an episode cannot be read in this VecEnv, so "
-                f"that of the state before is used. Wrap each env in Monitor, or put it into info[{_FINAL_KEY!r}]",
+                f"that of the state before is used. Have the env put it into info[{_FINAL_KEY!r}]",
                 stacklevel=2,
             )
         masks = [infos[env].get(_FINAL_KEY, before[env]) for env in envs]

@@ -106,6 +106,8 @@ class _InWorkers(Members):
 
     def are_wrapped(self, wrapper: type[gym.Wrapper], envs: list[int]) -> list[bool]:
         # A worker runs no function of ours, but an env prints as the chain of its wrappers.
+        if not isinstance(wrapper, type):
+            raise TypeError(f"{wrapper!r} is not a wrapper class")
         chains = self._workers.call("__str__")
         return [f"<{wrapper.__name__}<" in chains[env] for env in envs]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
@@ -270,3 +270,28 @@ def test_maskable_ppos_weights_carry_over(tmp_path):
     ours.set_parameters(tmp_path / "model")
     np.testing.assert_array_equal(weights(ours), weights(theirs))
     assert not np.array_equal(weights(ours.learn(1)), weights(theirs))
+
+
+def test_predict_gives_no_illegal_action_whatever_the_policy_does_to_its_logits():
+    class Squashing(ActorCriticPolicy):
+        _get_action_dist_from_latent = Bounded._get_action_dist_from_latent
+
+    observations, mask = np.zeros((200, 3), np.float32), th.tensor([True, False, False])
+    assert not ACER(Bounded, toy_envs()).predict(observations, action_masks=mask)[0].any()
+    with pytest.raises(ValueError, match=r"Squashing\.predict chose an action that its mask rules out"):
+        PPO(Squashing, toy_envs()).predict(observations, action_masks=mask)
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 3), (2, 3)])
+def test_predict_refuses_another_number_of_masks(shape):
+    with pytest.raises(ValueError, match=r"3 action masks for [12] observations"):
+        PPO("MlpPolicy", toy_envs()).predict(np.zeros(shape), action_masks=np.eye(3))
+
+
+@pytest.mark.filterwarnings("ignore:the action mask of a state")
+def test_masks_in_the_workers_of_a_batched_env():
+    masked, plain = (BatchedVecEnv(AsyncVectorEnv([kind] * 2, context="fork")) for kind in (MaskedEnv, ToyEnv))
+    assert ACER("MlpPolicy", masked, use_masking=True, **SETTINGS[ACER]).learn(12).num_timesteps == 12
+    with pytest.raises(ValueError, match=r"env 0 has no action_masks\(\)"):
+        PPO("MlpPolicy", plain, use_masking=True).learn(1)
+    masked.close(), plain.close()

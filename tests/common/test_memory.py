@@ -223,3 +223,13 @@ def test_predict_takes_and_returns_the_state_as_recurrent_ppo_does(algorithm):
 def test_sb3_contribs_policy_class_means_the_alias(algorithm):
     by_name, by_class = (make(algorithm, policy).learn(36) for policy in ("MlpLstmPolicy", RecurrentActorCriticPolicy))
     np.testing.assert_array_equal(weights(by_name), weights(by_class))
+
+
+def test_other_calls_do_not_disturb_the_state_of_a_masked_evaluation():
+    model, rows, mask = make(PPO, batch_size=36), np.ones((3, 3), np.float32), np.ones(3, bool)
+    _, first = model.predict(rows, None, np.ones(3, bool), action_masks=mask)
+    model.predict(-rows, action_masks=mask)  # as an env does that has the model play its opponent
+    _, second = model.predict(rows, None, np.zeros(3, bool), action_masks=mask)
+    np.testing.assert_array_equal(second, model.predict(rows, first)[1])
+    _, fewer = model.predict(rows[:2], None, np.zeros(2, bool), action_masks=mask)
+    np.testing.assert_allclose(fewer, model.predict(rows[:2])[1])

@@ -13,7 +13,7 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_extra
-from sb3_extra.vec_env import BatchedVecEnv
+from sb3_extra.vec_env import BatchedVecEnv, _infos
 from tests.vec_env.test_batched import Walk
 
 OFF_POLICY = {"learning_starts": 32, "train_freq": 8, "batch_size": 16, "buffer_size": 256}
@@ -91,3 +91,11 @@ def test_the_ga_learns_where_envs_end_at_different_steps():
 def test_vine_refuses_it():
     with pytest.raises(ValueError, match="VineTRPO cannot restore the envs in a BatchedVecEnv"):
         sb3_extra.VineTRPO("MlpPolicy", VecNormalize(BatchedVecEnv(gym.make_vec("CartPole-v1", 2, "sync"))))
+
+
+def test_learning_makes_no_info_of_an_env_whose_episode_goes_on(monkeypatch):
+    made, rows = [], _infos.rows
+    monkeypatch.setattr(_infos, "rows", lambda columns, envs, length: made.extend(envs) or rows(columns, envs, length))
+    env = BatchedVecEnv(gym.make_vec("CartPole-v1", 32, "vector_entry_point"))
+    sb3_extra.PPO("MlpPolicy", env, n_steps=6, n_epochs=1, seed=0).learn(1)
+    assert len(made) == 32  # those of the reset

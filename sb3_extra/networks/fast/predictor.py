@@ -87,7 +87,8 @@ class Predictor:
             is_batch, batch = any(flags), dict(zip(space.spaces, parts, strict=True))  # type: ignore[assignment]
         else:
             return None
-        if (actions := self._choose(Inputs(self._adapter.observations(batch), None, masks), deterministic)) is None:
+        inputs = Inputs(self._adapter.observations(batch), None, masks)
+        if not inputs.size or (actions := self._choose(inputs, deterministic)) is None:
             return None
         rows = slice(None) if is_batch else (0, ...)
         if isinstance(action_space, spaces.Box):
