@@ -101,3 +101,20 @@ Humanoid-v4: *default
 
 # Untested: the -v5 settings.
 Swimmer-v4: *default
+
+# Tuned.
+CartPoleNoVel-v1: &memory
+  <<: *default
+  policy: MlpLstmPolicy
+  n_timesteps: 200000
+  learning_rate: lin_3e-3
+  buffer_size: 20000
+  policy_kwargs: dict(lstm_hidden_size=32, net_arch=[64])
+
+# Tuned.
+PendulumNoVel-v1:
+  <<: *memory
+  n_timesteps: 150000
+  gamma: 0.95
+  delta: 0.1
+  policy_kwargs: dict(lstm_hidden_size=32, net_arch=[64], log_std_init=-0.2)

@@ -45,3 +45,29 @@ InvertedDoublePendulum-v5: *mujoco
 InvertedPendulum-v5: *mujoco
 Pusher-v5: *mujoco
 Reacher-v5: *mujoco
+
+# From RL Zoo's ppo_lstm.yml.
+CartPoleNoVel-v1: &memory
+  policy: MlpLstmPolicy
+  n_envs: 8
+  n_timesteps: 100000
+  normalize: true
+  n_steps: 32
+  batch_size: 256
+  n_epochs: 20
+  gamma: 0.98
+  gae_lambda: 0.8
+  learning_rate: lin_0.001
+  clip_range: lin_0.2
+  policy_kwargs: "dict(lstm_hidden_size=64, net_arch=[64], activation_fn=nn.ReLU, ortho_init=False)"
+
+# tuned
+PendulumNoVel-v1:
+  <<: *memory
+  n_timesteps: 150000
+  n_steps: 128
+  n_epochs: 10
+  gamma: 0.9
+  gae_lambda: 0.95
+  learning_rate: lin_0.003
+  clip_range: 0.2

@@ -114,3 +114,29 @@ InvertedPendulum-v4: *mujoco
 InvertedPendulum-v5: *mujoco
 Reacher-v4: *mujoco
 Reacher-v5: *mujoco
+
+# tuned
+CartPoleNoVel-v1: &memory
+  <<: *default
+  policy: MlpLstmPolicy
+  n_envs: 16
+  n_timesteps: 150000
+  n_steps: 32
+  gamma: 0.98
+  gae_lambda: 0.8
+  target_kl: lin_0.02
+  cg_max_steps: 10
+  cg_damping: 0.003
+  batch_size: 256
+  n_critic_updates: 5
+  learning_rate: 0.003
+  sequence_length: 16
+  policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32])"
+
+# tuned
+PendulumNoVel-v1:
+  <<: *memory
+  n_timesteps: 290000
+  n_steps: 200
+  gamma: 0.9
+  target_kl: lin_0.04

@@ -10,7 +10,7 @@ from tests.zoo.helpers import ROOT, algorithm
 
 FILES = {path.stem: yaml.safe_load(path.read_bytes()) for path in sorted((ROOT / "hyperparams").glob("*.yml"))}
 # Envs with no entry of their own.
-STAND_INS = {"default": "CartPoleNoVel-v1", "atari": "BowlingNoFrameskip-v4"}
+STAND_INS = {"default": "LunarLanderNoVel-v3", "atari": "BowlingNoFrameskip-v4"}
 
 
 def test_every_algorithm_has_a_file_and_only_one_borrows_its_fallbacks():
