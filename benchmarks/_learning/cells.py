@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from .records import Record, is_current
-from .targets import MUJOCO_TASKS, OURS, PEERS, SMALL_TASKS, TARGETS, Target
+from .tasks import ENVS, OURS, PEERS
 
 
 @dataclass
@@ -29,29 +29,13 @@ class Cell:
     def name(self) -> str:
         return self.label or (self.algo if self.algo in OURS else f"{self.algo} (RL Zoo)")
 
-    @property
-    def target(self) -> Target | None:
-        return None if self.label else TARGETS.get((self.algo, self.env))
-
     def mean(self, key: str = "mean") -> float:
         return fmean(record[key] for record in self.records)
 
-    def verdict(self) -> str:
-        if self.target is None or not self.records:
-            return ""
-        if any(record["config"]["n_timesteps"] > self.target.max_steps for record in self.records):
-            return "over budget"
-        verdict = "met" if self.mean() >= self.target.score else "missed"
-        if len(self.records) < self.target.n_seeds:
-            return f"{verdict} on {len(self.records)} of {self.target.n_seeds} seeds run"
-        return verdict
-
 
 def gather(records: list[Record]) -> list[Cell]:
-    """Return, in reading order, every cell that has a record or should have one."""
+    """Return, in reading order, every cell that has a record."""
     groups: dict[tuple[str, str, str, str], list[Record]] = defaultdict(list)
-    for algo, env in [*TARGETS, *((peer, env) for peer in PEERS for env in SMALL_TASKS)]:
-        groups[algo, env, "", ""] = []
     for record in sorted(records, key=lambda record: record["seed"]):
         overrides = " ".join(f"{key}:{value}" for key, value in sorted(record["overrides"].items()))
         groups[record["algo"], record["env"], record["label"], overrides].append(record)
@@ -68,7 +52,7 @@ def _reading_order(cell: Cell) -> tuple:
 
     # ratio-4 before ratio-16
     label = [float(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+\.?\d*)", cell.label))]
-    return rank(cell.env, [*SMALL_TASKS, *MUJOCO_TASKS]), rank(cell.algo, OURS + PEERS), label, cell.overrides
+    return rank(cell.env, ENVS), rank(cell.algo, OURS + PEERS), label, cell.overrides
 
 
 def by_env(cells: list[Cell]) -> dict[str, list[Cell]]:

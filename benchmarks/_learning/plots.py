@@ -5,7 +5,7 @@ from pathlib import Path
 from sb3_extra.zoo._study import curves
 
 from .cells import Cell, by_env
-from .targets import OURS
+from .tasks import OURS
 
 
 def draw(cells: list[Cell], path: Path, *, log_steps: bool) -> bool:

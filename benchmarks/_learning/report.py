@@ -6,16 +6,15 @@ from pathlib import Path
 from statistics import fmean
 
 from . import objectives, plots, tables
-from .cells import Cell, by_env, gather
+from .cells import Cell, gather
 from .records import BenchmarkError, read_all
-from .targets import MUJOCO_TASKS, SMALL_TASKS
+from .tasks import ENVS, GROUPS, Group
 
 BEGIN, END = "<!-- results:begin -->", "<!-- results:end -->"
 LEGEND = (
-    "A run's score is its final model's mean return over fresh deterministic episodes ({episodes}). "
-    "Tables give the mean ± the standard deviation over seeds, and the mean steps and seconds of a run, "
-    "start-up included. Plots show the return of training episodes: the mean over seeds, in a band from the "
-    "worst seed to the best."
+    "Each score is the final model's mean return over fresh deterministic episodes ({episodes}), as the mean ± the "
+    "standard deviation of three seeds unless it says otherwise. Plots show the return of training episodes: the mean "
+    "over seeds, in a band from the worst seed to the best."
 )
 
 
@@ -49,23 +48,17 @@ def _blocks(cells: list[Cell], docs: Path) -> Iterator[str]:
     counts = sorted({record["eval_episodes"] for cell in cells for record in cell.records})
     yield LEGEND.format(episodes=" or ".join(map(str, counts)))
     main = [cell for cell in cells if not cell.label]
-    for name, title, group in [
-        ("small", "Small tasks", [cell for cell in main if cell.env in SMALL_TASKS]),
-        ("mujoco", "MuJoCo", [cell for cell in main if cell.env in MUJOCO_TASKS]),
-        ("other", "Other tasks", [cell for cell in main if cell.env not in (*SMALL_TASKS, *MUJOCO_TASKS)]),
-    ]:
-        if group:
-            yield from (f"## {title}", tables.overview(group), *plot(name, group, log_steps=True))
-        for env, rows in by_env(group).items():
-            yield from (f"### {tables.text(env)}", tables.shipped(rows))
+    others = Group("other", "Other tasks", [cell.env for cell in main if cell.env not in ENVS])
+    for group in (*GROUPS, others):
+        if shown := [cell for cell in main if cell.env in group.envs]:
+            yield from (f"## {group.title}", tables.scores(shown, dict(zip(group.envs, group.published, strict=False))))
+            yield from ("Steps and CPU time of a run:", tables.costs(shown), *plot(group.name, shown, log_steps=True))
     if compared := [cell for cell in cells if objectives.belongs(cell)]:
         yield from ("## PPO's objectives", *_comparison(compared), *plot("objectives", compared, log_steps=False))
     variants = [cell for cell in cells if cell.label and cell not in compared]
     for algo in dict.fromkeys(cell.algo for cell in variants):
-        group = [cell for cell in variants if cell.algo == algo]
-        yield from (f"## Variants of {algo}", *plot(f"{algo}-variants", group, log_steps=False))
-        for env, rows in by_env(group).items():
-            yield from (f"### {algo} on {tables.text(env)}", tables.variants(rows))
+        shown = [cell for cell in variants if cell.algo == algo]
+        yield from (f"## Variants of {algo}", tables.variants(shown), *plot(f"{algo}-variants", shown, log_steps=False))
 
 
 def _comparison(cells: list[Cell]) -> Iterator[str]:

@@ -107,7 +107,6 @@ ROWS = [
         f"{ENV}, recombination and the elite's record",
         12_000,
         {"DeepGA": partial(deep_ga, 0, recombination=True, n_record_episodes=12), BARE: bare(ENV, N_ENVS)},
-        {BARE: 0.8},
     ),
     Row(
         "ga-population",

@@ -82,7 +82,7 @@ def test_a_wrong_command_line_is_refused_before_any_run(line, words):
     assert not RESULTS.exists()
 
 
-def test_the_report_judges_each_cell_and_keeps_the_rest_of_the_page(shipped):
+def test_the_report_gives_each_score_once_and_keeps_the_rest_of_the_page(shipped):
     for seed, mean in enumerate([490, 495, 500]):
         add_record(Run("acer", "CartPole-v1", seed), mean)
         add_record(Run("npg", "CartPole-v1", seed), mean - 1)
@@ -96,21 +96,21 @@ def test_the_report_judges_each_cell_and_keeps_the_rest_of_the_page(shipped):
     bench("report --docs docs")
     text = page.read_text()
     assert text.startswith(f"before\n{BEGIN}") and text.endswith(f"{END}\nafter\n") and "old numbers" not in text
-    assert "| acer | 495.0 ± 5.0 | 490, 495, 500 | 100k | 11 | 9 | 495 | met |" in text
-    assert "| npg | 494.0 ± 5.0 | 489, 494, 499 | 100k | 11 | 9 | 495 | missed |" in text
-    assert "| 495 | met on 1 of 3 seeds run |" in text and "| acktr | 500.0 (one seed) |" in text
-    assert "| deep_ga | not measured with this config |" in text and "| trpo_extra | not measured |" in text
-    assert text.index("| ratio-4 | replay_ratio:4 | 4.0 |") < text.index(r"| ratio-16 | note:a\|\<b\> | 16.0 |")
+    assert "| acer | 495 ± 5 |\n| npg | 494 ± 5 |\n| acktr | 500 (1 seed) |\n" in text and text.count("495") == 1
+    assert "| acer | 100k, 9 s |" in text and "| deep_ga | not measured with this config |" in text
+    assert text.index("| ratio-4 | replay_ratio:4 | 4.0 ") < text.index(r"| ratio-16 | note:a\|\<b\> | 16.0 ")
     images = sorted(image.name for image in Path("docs/img").iterdir())
     assert images == ["learning-acer-variants.png", "learning-small.png"]
     assert all(f"(img/{image})" in text for image in images)
 
 
-def test_a_run_over_the_targets_budget_does_not_meet_it(shipped):
-    shipped.write_text("default: {n_timesteps: 2e6}\n")
-    add_record(Run("acer", "CartPole-v1", 0), 500, curve=[])
+def test_a_published_score_stands_under_its_own_task(shipped):
+    add_record(Run("acer", "Swimmer-v5", 0), 50, curve=[])
+    add_record(Run("acer", "Hopper-v5", 0), 2000, curve=[])
     bench("report --docs docs")
-    assert "| 495 | over budget |" in Path("docs/results.md").read_text()
+    assert (
+        "| acer | 2000 (1 seed) | 50.0 (1 seed) |\n| *Published* | 3372 | 359 |" in Path("docs/results.md").read_text()
+    )
 
 
 def test_a_page_without_markers_and_a_broken_record_are_left_alone(shipped):
@@ -138,8 +138,12 @@ def random_returns(monkeypatch):
 @pytest.mark.parametrize(
     ("clipping", "row", "verdict"),
     [
-        (900, "900.0 | -10.0 | 1.00", "clipping, adaptive-beta, fixed-beta, no-penalty. That is the"),
-        (100, "100.0 | -10.0 | 0.50", "adaptive-beta, fixed-beta, clipping, no-penalty. That is not the"),
+        (900, "900 (1 seed) | -10.0 (1 seed) | 1.00", "clipping, adaptive-beta, fixed-beta, no-penalty. That is the"),
+        (
+            100,
+            "100 (1 seed) | -10.0 (1 seed) | 0.50",
+            "adaptive-beta, fixed-beta, clipping, no-penalty. That is not the",
+        ),
     ],
 )
 def test_objectives_are_scaled_from_random_play_to_the_best_run(shipped, random_returns, clipping, row, verdict):
@@ -148,8 +152,8 @@ def test_objectives_are_scaled_from_random_play_to_the_best_run(shipped, random_
     bench("report --docs docs")
     comparison, _, variants = Path("docs/results.md").read_text().partition("## Variants of ppo_penalty")
     assert f"| Clipping, ε = 0.2 | {row} | 0.82 |" in comparison and verdict in comparison
-    assert "| No clipping or penalty | 100.0 | -90.0 | -0.50 | -0.39 |" in comparison
-    assert "| clipping | clip_range:0.5 | 5000.0 |" in variants and "no-penalty" not in variants
+    assert "| No clipping or penalty | 100 (1 seed) | -90.0 (1 seed) | -0.50 | -0.39 |" in comparison
+    assert "| clipping | clip_range:0.5 | 5000 (1 seed) |" in variants and "no-penalty" not in variants
 
 
 def test_objectives_share_one_best_run_over_the_seeds_that_all_have(shipped, random_returns):
@@ -165,7 +169,7 @@ def test_an_unfinished_comparison_gets_no_verdict(shipped, random_returns):
     add_objectives([[900, 900, 500, 100], [-10]])
     bench("report --docs docs")
     text = Path("docs/results.md").read_text()
-    assert "| Fixed β = 3 | 500.0 | not measured |  | 0.72 |" in text and "order" not in text
+    assert "| Fixed β = 3 | 500 (1 seed) | not measured |  | 0.72 |" in text and "order" not in text
 
 
 def test_random_play_loses_about_the_expected_control_cost_and_distance():
