@@ -99,6 +99,7 @@ def test_what_followed_the_checkpoint_is_dropped_and_the_best_score_stays(comman
         command(f"{train(env_kwargs={'max_episode_steps': 4})} --eval-freq 64 --save-freq 128 -tb board")
     assert final_model("ppo_penalty").num_timesteps == 230
     (RUN / "CartPole-v1.zip").write_bytes(b"cut")
+    time.sleep(1)  # TensorBoard orders its files by the second in their names
     command(f"resume {RUN}")
     assert np.load(RUN / "evaluations.npz")["results"].ravel().tolist() == [9, 1, 3, 4]
     assert algorithm("ppo_penalty").load(RUN / "best_model.zip").num_timesteps == 64

@@ -44,11 +44,13 @@ def start_monitors_at(env: VecEnv, seconds: float) -> None:
 
 def tensorboard_logger(folder: Path, verbose: int, resumed_at: int | None) -> Logger:
     """Return the logger that SB3 would make, writing to ``folder``. TensorBoard drops what followed ``resumed_at``."""
+    logger = configure(str(folder), ["stdout", "tensorboard"] if verbose >= 1 else ["tensorboard"])
     if resumed_at is not None:
-        from torch.utils.tensorboard import SummaryWriter  # Only a run that logs there needs it installed.
-
-        SummaryWriter(str(folder), purge_step=resumed_at + 1).close()
-    return configure(str(folder), ["stdout", "tensorboard"] if verbose >= 1 else ["tensorboard"])
+        # The mark goes into the file of the new events: two files of one second may be read in either order.
+        board: Any = logger.output_formats[-1]
+        board.writer.close()
+        board.writer = type(board.writer)(str(folder), purge_step=resumed_at + 1)
+    return logger
 
 
 def wall_seconds() -> float:
