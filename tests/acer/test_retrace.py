@@ -12,7 +12,7 @@ LOG_RHO = np.log([2, 0.5, 0.25, 3])
 
 def targets(traces, terminated=(), cut=(3,), final_values=(2,)):
     flags = (np.isin(np.arange(4), rows) for rows in (terminated, cut))
-    batch = Transitions(None, REWARDS, None, *flags, None)
+    batch = Transitions(None, REWARDS, None, *flags, None, None)
     return retrace(REWARDS, Q, batch.next_values(np.append(V, final_values)), traces, batch.continues, 0.9)
 
 

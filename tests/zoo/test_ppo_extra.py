@@ -30,6 +30,19 @@ def test_every_entry_of_zoos_is_accepted_and_none_is_repeated():
     assert mujoco and mujoco <= set(ours)
 
 
+def test_every_mlp_entry_of_zoos_takes_the_fast_path(command, tmp_path):
+    """On an installed env of the entry's kind: all of these have flat observations."""
+    entries = yaml.safe_load(zoo_config("ppo").read_bytes())
+    plain = {name: entry for name, entry in entries.items() if entry["policy"] == "MlpPolicy"}
+    assert len(plain) > 30
+    for name, entry in plain.items():
+        small = {"n_envs": 1, "n_steps": 8, "batch_size": 8, "n_epochs": 1, "n_timesteps": 8, "env_wrapper": None}
+        (tmp_path / "one.yml").write_text(yaml.safe_dump({"default": entry | small}))
+        env = "CartPole-v1" if name.startswith("MiniGrid") else "Pendulum-v1"
+        printed = command(f"train --algo ppo_extra --env {env} -conf one.yml --eval-freq -1")
+        assert "Using the fast path" in printed and "Using torch" not in printed, name
+
+
 def test_zoos_default_entry_is_fitted_and_a_users_file_borrows_nothing(command, refusal, tmp_path):
     command("train --algo ppo_extra --env Blackjack-v1 -n 8 -params n_steps:8 batch_size:8")
     assert final_model("ppo_extra", env="Blackjack-v1").observation_space.shape == (32 + 11 + 2,)
