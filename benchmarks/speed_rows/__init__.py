@@ -104,5 +104,5 @@ def _bare(env_id: str, n_envs: int, envs: Maker) -> Runner:
 
 
 def bare(env_id: str, n_envs: int, envs: Maker = make_envs) -> Contender:
-    """The VecEnv alone, on random actions that were drawn beforehand: the limit for any algorithm."""
+    """The VecEnv alone, on random actions that were drawn beforehand."""
     return partial(_bare, env_id, n_envs, envs)

@@ -149,7 +149,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         # SB3 looks at each env in Python. Only those that report an episode, or have ended one, have anything to add.
         envs = set(envs_with(infos, "episode"))
         if dones is not None:
-            envs.update(np.nonzero(dones)[0].tolist())
+            envs.update(np.asarray(dones).nonzero()[0].tolist())
         if rows := sorted(envs):
             super()._update_info_buffer([infos[env] for env in rows], None if dones is None else np.take(dones, rows))
 

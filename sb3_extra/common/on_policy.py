@@ -24,6 +24,7 @@ from sb3_extra.networks.distributions import Family
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.seam import Networks
 from sb3_extra.networks.tensors import to_tensors
+from sb3_extra.vec_env._copies import quick_copies
 from sb3_extra.vec_env._stepper import StepFunction, Stepper
 
 SelfOnPolicy = TypeVar("SelfOnPolicy", bound="ExtraOnPolicyAlgorithm")
@@ -94,7 +95,8 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         with self._reset_after_failure():
             callback.on_rollout_start()
             self._current_networks()
-            rollout = self._collect(env, callback, rollout_buffer)
+            with quick_copies(env):
+                rollout = self._collect(env, callback, rollout_buffer)
             if rollout is None or not self._finish_rollout(rollout, rollout_buffer, callback):
                 return False
             callback.on_rollout_end()

@@ -56,7 +56,7 @@ class Infos(Sequence[dict[str, Any]]):
 
 def envs_with(infos: Sequence[dict[str, Any]], key: str) -> Iterable[int]:
     """Return the envs whose infos have ``key``, with no Python loop over the others."""
-    if isinstance(infos, Infos):
+    if type(infos) is Infos:
         return [env for env in infos.candidates(key) if key in infos[env]]
     return compress(range(len(infos)), map(contains, infos, repeat(key)))
 
