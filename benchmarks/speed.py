@@ -12,6 +12,7 @@ import resource
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -48,24 +49,35 @@ def from_checkout(checkout: Path, contender: Contender) -> Runner:
     return contender()
 
 
-def timed_run(steps: int) -> tuple[float, float]:
+def timed_run(steps: int, clock: Callable[[], float]) -> tuple[float, float]:
     """Return steps per second, and the process's peak resident memory so far in MB."""
-    began = time.perf_counter()
+    began = clock()
     taken = _runner(steps)
-    return taken / (time.perf_counter() - began), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    return taken / (clock() - began), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
-def measure(row: Row, repeats: int, scale: int) -> dict[str, Any]:
-    """Run the contenders in turn, ``repeats`` times, so that a change in the machine's load falls on all alike."""
+def measure(row: Row, repeats: int, scale: int, at_once: bool) -> dict[str, Any]:
+    """
+    Run the contenders in turn, ``repeats`` times, so that a change in the machine's load falls on all alike.
+
+    :param at_once: Let them share their core instead, and count CPU time. Even a brief change then falls on all,
+        which shows a difference of a few percent between contenders of about one speed.
+    """
     results: dict[str, Any] = {name: {"steps_per_second": []} for name in row.contenders}
+    clock = time.process_time if at_once else time.perf_counter
     with ExitStack() as stack:
         context = multiprocessing.get_context("spawn")
         processes = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in row.contenders}
         for name, process in processes.items():
             process.submit(start, row.contenders[name], row.cores, row.warm_up_steps).result()
         for _ in range(repeats):
+            runs = {}
             for name, process in processes.items():
-                speed, results[name]["peak_mb"] = process.submit(timed_run, row.steps * scale).result()
+                runs[name] = process.submit(timed_run, row.steps * scale, clock)
+                if not at_once:
+                    runs[name].result()
+            for name, run in runs.items():
+                speed, results[name]["peak_mb"] = run.result()
                 results[name]["steps_per_second"].append(round(speed, 1))
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
@@ -132,7 +144,7 @@ def main() -> None:
             name, ours = next(iter(row.contenders.items()))
             other = {str(args.beside): partial(from_checkout, args.beside.resolve(), ours)} if args.beside else {}
             chosen = replace(row, contenders={name: ours, **other}) if args.ours_only or other else row
-            record = measure(chosen, args.repeats, args.scale)
+            record = measure(chosen, args.repeats, args.scale, at_once=bool(other) and row.cores == 1)
             print(*table_lines(row, record), sep="\n", flush=True)
             if args.record:
                 RECORDS.mkdir(exist_ok=True)
