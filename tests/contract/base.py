@@ -1,6 +1,7 @@
 import inspect
 
 import pytest
+import torch as th
 from gymnasium import spaces
 
 from tests.helpers import MaskedEnv, ToyEnv, toy_envs
@@ -17,6 +18,7 @@ class ContractBase:
         self.is_masked, self.is_recurrent = "masked" in request.param, "recurrent" in request.param
         if self.is_recurrent:
             self.require_memory()
+            monkeypatch.setattr(th.backends.mkldnn, "enabled", False)  # it compiles an LSTM anew for each shape
         if self.is_masked:
             monkeypatch.setattr(ToyEnv, "action_masks", MaskedEnv.action_masks, raising=False)
 
