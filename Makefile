@@ -6,7 +6,7 @@ TORCH := $(VENV)/.torch-installed
 ZOO := $(VENV)/.zoo-installed
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test lint speed
+.PHONY: install demo test lint docs speed
 
 install: $(INSTALLED)
 
@@ -38,6 +38,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build
 
 # The peers get an environment of their own, since nothing else needs them.
 speed:
