@@ -49,7 +49,7 @@ def from_checkout(checkout: Path, contender: Contender) -> Runner:
     return contender()
 
 
-def timed_run(steps: int, clock: Callable[[], float]) -> tuple[float, float]:
+def timed_run(steps: int, clock: Callable[[], float] = time.perf_counter) -> tuple[float, float]:
     """Return steps per second, and the process's peak resident memory so far in MB."""
     began = clock()
     taken = _runner(steps)
