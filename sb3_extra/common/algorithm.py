@@ -37,6 +37,8 @@ from sb3_extra.vec_env._masks import offers_masks
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
 _PREDICTING = ("predict", "_predict", "obs_to_tensor", "unscale_action")
+#: From here on, choosing among the envs' infos costs less than reading them all.
+_MANY_ENVS = 16
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -146,12 +148,11 @@ class ExtraAlgorithm(BaseAlgorithm):
             warnings.warn(message, stacklevel=2)
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
-        # SB3 looks at each env in Python. Only those that report an episode, or have ended one, have anything to add.
-        envs = set(envs_with(infos, "episode"))
-        if dones is not None:
-            envs.update(np.asarray(dones).nonzero()[0].tolist())
-        if rows := sorted(envs):
-            super()._update_info_buffer([infos[env] for env in rows], None if dones is None else np.take(dones, rows))
+        if len(infos) >= _MANY_ENVS:
+            # SB3 looks at each env in Python. Only one that reports an episode, or has ended one, has anything to add.
+            rows = sorted({*envs_with(infos, "episode"), *([] if dones is None else np.flatnonzero(dones).tolist())})
+            infos, dones = [infos[env] for env in rows], None if dones is None else np.take(dones, rows)
+        super()._update_info_buffer(infos, dones)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the model's own generator, the env and, as SB3 does, the global generators."""

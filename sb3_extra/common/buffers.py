@@ -37,6 +37,21 @@ def fill(buffer: RolloutBuffer, rollout: Rollout, rewards: np.ndarray, values: n
         buffer.add(observations, actions[step], rewards[step], rollout.episode_starts[step], *tensors)
 
 
+def compute_advantages(buffer: RolloutBuffer, last_values: np.ndarray, dones: np.ndarray) -> None:
+    """Do as the buffer's ``compute_returns_and_advantage``, to the bit, and call that if it is not SB3's."""
+    if overridden(buffer, ["compute_returns_and_advantage"]):
+        buffer.compute_returns_and_advantage(last_values=th.as_tensor(last_values), dones=dones)
+        return
+    goes_on = 1.0 - np.vstack([buffer.episode_starts[1:], dones.astype(np.float32)])
+    errors = buffer.rewards + buffer.gamma * np.vstack([buffer.values[1:], last_values]) * goes_on - buffer.values
+    later: Any = 0
+    for step, decay in zip(
+        range(len(errors) - 1, -1, -1), buffer.gamma * buffer.gae_lambda * goes_on[::-1], strict=True
+    ):
+        buffer.advantages[step] = later = errors[step] + decay * later
+    buffer.returns = buffer.advantages + buffer.values
+
+
 def contents(buffer: RolloutBuffer, action_dtype: type) -> Batch:
     """Return a full buffer's transitions, ordered by step and then by env unless it ``samples_itself``."""
     if samples_itself(buffer):

@@ -176,11 +176,11 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         if rollout.finals.size:
             rewards[rollout.truncated] += self.gamma * self._state_values(rollout.finals)
         buffers.fill(buffer, rollout, rewards, values, networks.log_probs(rollout.decisions))
-        last_values = th.as_tensor(self._state_values(rollout.last))
-        buffer.compute_returns_and_advantage(last_values=last_values, dones=rollout.dones[-1])
+        last_values = self._state_values(rollout.last)
+        buffers.compute_advantages(buffer, last_values, rollout.dones[-1])
         # As in SB3, ``values`` are now those that the rollout ends in.
         shown, last = self._step_locals(callback), slice(-buffer.n_envs, None)
-        decision = map_arrays(lambda array: array[last], rollout.decisions)._replace(values=last_values.numpy())
+        decision = map_arrays(lambda array: array[last], rollout.decisions)._replace(values=last_values)
         inputs = rollout.inputs.take(last)._replace(actions=None)
         shown.show(callback, (inputs, decision), {"n_steps": buffer.buffer_size, "actions": decision.actions})
         return True

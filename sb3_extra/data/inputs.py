@@ -64,9 +64,14 @@ def slices(n_rows: int, size: int) -> list[slice]:
 
 def map_arrays(function: Callable[..., Any], *records: Any) -> Any:
     """Apply ``function`` to the matching arrays of records that are nested from named tuples, dicts and None."""
-    if isinstance(first := records[0], tuple):
-        return first._make([map_arrays(function, *each) for each in zip(*records, strict=True)])  # type: ignore[attr-defined]
-    return None if first is None else map_observations(function, *records)
+    if not isinstance(first := records[0], tuple):
+        return None if first is None else map_observations(function, *records)
+    return type(first)(
+        *[
+            None if each[0] is None else function(*each) if type(each[0]) is np.ndarray else map_arrays(function, *each)
+            for each in zip(*records, strict=True)
+        ]
+    )
 
 
 def arrays_in(record: Any) -> list[np.ndarray]:

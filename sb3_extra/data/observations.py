@@ -17,7 +17,7 @@ def map_observations(function: Callable[..., np.ndarray], *observations: Any) ->
 
 def take(observations: Observations, rows: slice | np.ndarray) -> Observations:
     if isinstance(observations, dict):
-        return map_observations(lambda array: array[rows], observations)
+        return {key: array[rows] for key, array in observations.items()}
     # ``take`` is several times faster than indexing by an array.
     return observations[rows] if isinstance(rows, slice) else observations.take(rows, axis=0)
 

@@ -111,7 +111,7 @@ class LocalEvaluator:
                 for ending in self.endings:
                     if ending.slot in queue.jobs:
                         load(ending.slot, queue.jobs[ending.slot])
-                yield {**step._asdict(), "actions": step.clipped_actions}
+                yield {**vars(step), "actions": step.clipped_actions}
             if not queue.waiting:
                 return
             # One round does it all, unless the env cannot reset a single slot.

@@ -193,7 +193,7 @@ class VineTRPO(TRPO):
         for index in range(self.branch_length):
             step = stepper.step(decision.actions, self.num_timesteps + self.n_envs)
             self.num_timesteps += self.n_envs
-            shown.show(callback, (inputs, decision), step._replace(dones=no_dones).as_locals(None))
+            shown.show(callback, (inputs, decision), {**step.as_locals(None), "dones": no_dones})
             if not callback.on_step():
                 raise _StopRequestedError
 

@@ -1,7 +1,8 @@
 """The one way in which an algorithm steps a VecEnv."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
@@ -16,7 +17,8 @@ from sb3_extra.vec_env._masks import MaskReader
 StepFunction = Callable[[np.ndarray], VecEnvStepReturn]
 
 
-class Step(NamedTuple):
+@dataclass
+class Step:
     """One step of all envs, under SB3's names for a callback's locals."""
 
     actions: np.ndarray
@@ -27,10 +29,7 @@ class Step(NamedTuple):
     infos: list[dict[str, Any]]
 
     def as_locals(self, n_steps: int | None) -> dict[str, Any]:
-        return dict(zip(_LOCALS, (*self, n_steps), strict=True))
-
-
-_LOCALS = (*Step._fields, "n_steps")
+        return {**vars(self), "n_steps": n_steps}
 
 
 class Stepper:

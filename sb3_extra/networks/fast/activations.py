@@ -25,13 +25,17 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     return _HALF + _HALF * np.tanh(_HALF * x)  # which, unlike exp, cannot overflow
 
 
+def _tanh_slope(_: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.subtract(_ONE, squares := y * y, squares)
+
+
 def _one_or(below_zero: Any, x: np.ndarray) -> np.ndarray:
     """``np.where(x > 0, 1, below_zero)``, several times faster as it does not branch."""
     return _ONE + (x <= _ZERO) * (below_zero - _ONE)
 
 
 ACTIVATIONS: dict[type, Activation] = {
-    nn.Tanh: Activation(lambda _, x: np.tanh(x, x), lambda _, x, y: _ONE - y * y),
+    nn.Tanh: Activation(lambda _, x: np.tanh(x, x), _tanh_slope),
     nn.ReLU: Activation(lambda _, x: np.maximum(x, _ZERO, out=x), lambda _, x, y: y > _ZERO),
     nn.LeakyReLU: Activation(
         lambda leaky, x: x * _one_or(np.float32(leaky.negative_slope), x),

@@ -15,6 +15,8 @@ def _one_hot_columns(sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
 
 def features(space: spaces.Space, observations: Any) -> np.ndarray:
     """Return a batch of observations, counted from zero, as an MLP's float32 input."""
+    if type(space) is spaces.Box and observations.ndim == 2:  # the usual case, at every env step
+        return observations.astype(np.float32, copy=False)
     if isinstance(space, spaces.Dict):
         return np.concatenate([features(part, observations[key]) for key, part in space.spaces.items()], axis=1)
     rows = observations.reshape(len(observations), -1)

@@ -35,15 +35,18 @@ class Mlp:
         biases = [layer.bias.detach().numpy() for layer in layers]
         self._activations = modules[1::2]
         *hidden, self._last = zip([weight.T for weight in self._weights], biases, strict=True)
-        self._hidden = list(zip(hidden, self._activations, strict=True))
+        self._hidden = [
+            (*layer, ACTIVATIONS[type(module)].apply, module)
+            for layer, module in zip(hidden, self._activations, strict=True)
+        ]
 
     def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return the outputs for a float32 batch, and the trace that the products need."""
         trace = [inputs]
-        for (weight, bias), activation in self._hidden:
+        for weight, bias, apply, activation in self._hidden:
             sums = inputs.dot(weight)
             sums += bias
-            inputs = ACTIVATIONS[type(activation)].apply(activation, sums)
+            inputs = apply(activation, sums)
             trace += sums, inputs
         weight, bias = self._last
         outputs = inputs.dot(weight)
