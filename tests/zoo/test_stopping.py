@@ -1,12 +1,15 @@
 """Runs that are stopped, killed or out of disk, and ``resume``."""
 
 import errno
+import multiprocessing
 import os
 import shutil
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +18,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import load_results
 
+from sb3_extra.vec_env._finite import NonFiniteInputError
 from tests.zoo.helpers import algorithm, final_model, run_folder, tiny_config
 
 RUN = run_folder("ppo_penalty")
@@ -124,6 +128,50 @@ def test_a_run_that_hangs_is_saved_after_the_grace_period(command, monkeypatch):
     assert final_model("ppo_penalty").num_timesteps == 40
 
 
+def hang(action):
+    os.kill(os.getppid(), signal.SIGINT)
+    time.sleep(60)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_run_ends_although_only_one_of_its_env_processes_has_answered(command, monkeypatch):
+    fork, processes = multiprocessing.get_context("fork"), []
+    monkeypatch.setattr(multiprocessing, "get_context", lambda _: fork)  # This saves the processes their imports.
+    monkeypatch.setattr("sb3_extra.zoo._training.stopping.GRACE_SECONDS", 0.2)
+
+    def spoil(model):
+        processes.extend(model.env.unwrapped.processes)
+        model.env.env_method("set_wrapper_attr", "step", hang, indices=[1])
+
+    EVENTS[8] = spoil
+    rescue = threading.Timer(20, lambda: [process.terminate() for process in processes])
+    rescue.start()
+    command(f"{train()} --vec-env subproc --eval-freq -1")
+    rescue.cancel()
+    assert [process.exitcode for process in processes] == [-signal.SIGKILL] * 2
+    assert final_model("ppo_penalty").num_timesteps == 8
+
+
+@pytest.mark.parametrize("events", [{}, {8: send(signal.SIGINT)}])
+def test_envs_are_closed_after_the_save_and_can_be_interrupted(command, monkeypatch, events):
+    closings = []
+    monkeypatch.setattr(
+        CartPoleEnv,
+        "close",
+        lambda _: closings.append(((RUN / "CartPole-v1.zip").exists(), signal.getsignal(signal.SIGINT))),
+    )
+    EVENTS.update(events)
+    command(f"{train()} -n 32")
+    assert closings == [(True, signal.default_int_handler)] * 3
+
+
+def test_no_checkpoint_holds_unsound_statistics(command):
+    EVENTS[96] = lambda model: setattr(model.env.ret_rms, "mean", np.nan)
+    with pytest.raises(NonFiniteInputError):
+        command(f"{train()} --save-freq 48 --eval-freq 96 --eval-episodes 1")
+    assert [path.name for path in RUN.glob("*.zip")] == ["rl_model_48_steps.zip"]
+
+
 def test_unsound_weights_are_not_saved_and_enjoy_passes_over_the_run(command):
     command(f"{train()} -n 32")
     EVENTS[40] = lambda model: (next(model.policy.parameters()).data.fill_(np.nan), crash(model))
@@ -167,6 +215,15 @@ def test_a_run_in_training_and_a_folder_without_one_are_refused(command, refusal
     command(f"{train()} -n 32")
     assert "still training" in SEEN[-1]
     assert "holds no run" in refusal("resume logs")
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_keeps_no_run_from_starting(monkeypatch, number):
+    from sb3_extra.zoo._logs.folders import locked
+
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(number, os.strerror(number))))
+    with locked(Path()), locked(Path()):  # The first stands for what a run left that was killed on another machine.
+        pass
 
 
 def test_folders_are_claimed_once_under_any_name(command):

@@ -3,6 +3,7 @@
 import os
 import pickle
 import re
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,7 +13,6 @@ from typing import Any
 
 import cloudpickle
 import yaml
-from filelock import FileLock, Timeout
 
 from sb3_extra.common.files import damage_named, safe_writer
 from sb3_extra.zoo._errors import UsageError, warn
@@ -38,17 +38,26 @@ def claim(parent: Path, name: str) -> Path:
 @contextmanager
 def locked(subfolder: Path) -> Iterator[None]:
     """Keep other processes from training in a run. The system frees the lock of a process that is killed."""
-    lock = FileLock(subfolder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise UsageError(f"{subfolder.parent} is in use: its run is still training") from None
-    except NotImplementedError:  # Some network file systems have no locks.
-        pass
-    try:
+    with (subfolder / ".lock").open("ab") as file:
+        try:
+            _lock(file.fileno())
+        except (BlockingIOError, PermissionError):
+            raise UsageError(f"{subfolder.parent} is in use: its run is still training") from None
+        except OSError:  # Some network file systems have no locks.
+            pass
         yield
-    finally:
-        lock.release()
+
+
+def _lock(descriptor: int) -> None:
+    """Not filelock, which falls back on a marker file: a killed run's would keep every other machine from resuming."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def subfolder_of(run: Path) -> Path | None:

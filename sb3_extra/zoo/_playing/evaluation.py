@@ -53,7 +53,7 @@ class Evaluation(EvalCallback):
         self,
         eval_env: VecEnv,
         *,
-        save_best: Callable[[float], None] | None = None,
+        save_best: Callable[[float], object] | None = None,
         on_step: Callable[[], None] = lambda: None,
         **kwargs: Any,
     ) -> None:

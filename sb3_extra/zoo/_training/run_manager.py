@@ -7,7 +7,7 @@ import shlex
 import shutil
 import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ from sb3_extra.zoo._playing.evaluation import Evaluation
 from sb3_extra.zoo._training.env_manager import EnvFactory, EnvManager
 from sb3_extra.zoo._training.history import rewind_monitors, start_monitors_at, tensorboard_logger
 from sb3_extra.zoo._training.run import Every, Resumption, Run, is_sound
-from sb3_extra.zoo._training.stopping import handling_stops
+from sb3_extra.zoo._training.stopping import close_quietly, handling_stops
 from sb3_extra.zoo._training.trained import record_what_applies
 
 FIXED_BY_THE_MODEL = ("policy", "policy_kwargs")
@@ -121,7 +121,7 @@ class RunManager(EnvManager):
             self.eval_freq = max(self.eval_freq // self.n_envs, 1)
             evaluation = Evaluation(
                 self.create_envs(self.n_eval_envs, eval_env=True),
-                save_best=lambda score: self._save(evaluation.model, checkpoints.BEST_MODEL, score=score),
+                save_best=lambda score: self._save_if_sound(evaluation.model, checkpoints.BEST_MODEL, score=score),
                 on_step=self._run.stop.check,
                 n_eval_episodes=self.n_eval_episodes,
                 log_path=self.save_path,
@@ -174,12 +174,13 @@ class RunManager(EnvManager):
 
     def learn(self, model: BaseAlgorithm) -> None:
         run, stop = self._run, self._run.stop
-        with handling_stops(stop.handle):
+        with ExitStack() as afterwards, handling_stops(stop.handle):
             try:
                 with stop.interruptible():
                     model.learn(max(self.n_timesteps - run.start.timesteps, 0), **self._learn_arguments(model))
             except BaseException as error:
                 run.is_stopped = True
+                afterwards.callback(self._close, model)
                 # A signal to the whole process group also ends the envs' processes, which shows as an error here.
                 is_requested = isinstance(error, KeyboardInterrupt) or stop.signal is not None
                 try:
@@ -191,8 +192,6 @@ class RunManager(EnvManager):
                 if not is_requested:
                     vars(error)["stopped_training"] = stop.n_calls > 0 and not isinstance(error, UsageError)
                     raise
-            finally:
-                self._close(model)
             if stop.signal == signal.SIGTERM:  # It may have come after the last step.
                 self.save_trained_model(model)
                 sys.exit(128 + signal.SIGTERM)
@@ -214,14 +213,13 @@ class RunManager(EnvManager):
         return arguments
 
     def _close(self, model: BaseAlgorithm) -> None:
+        """Called once all is saved, and with signals acting as usual: a simulator may hang or crash as it closes."""
+        self._run.held.close()
         for callback in self.callbacks:
             if self._run.is_stopped and isinstance(callback, ProgressBarCallback) and hasattr(callback, "pbar"):
                 callback.on_training_end()
         for env in [model.env, *(each.eval_env for each in self.callbacks if isinstance(each, Evaluation))]:
-            with suppress(Exception):  # An env that has failed may fail again, and must not hide the first error.
-                env.close()  # type: ignore[union-attr]
-        if self._run.is_stopped:
-            self._run.held.close()
+            close_quietly(env)
 
     def _save(self, model: BaseAlgorithm, name: str, *, with_buffer: bool = False, **facts: Any) -> None:
         """Save a checkpoint. The buffer comes last, so that a full disk costs only that."""
@@ -236,14 +234,20 @@ class RunManager(EnvManager):
                     raise UsageError(message) from error
                 warn(message)
 
+    def _save_if_sound(self, model: BaseAlgorithm, name: str, **options: Any) -> bool:
+        """Save a checkpoint, unless ``resume`` could only fail from it. Return whether it is saved."""
+        if not is_sound(model):
+            warn(f"{name} is not saved: the weights or statistics are not finite")
+            return False
+        self._save(model, name, **options)
+        return True
+
     def _save_periodic(self, model: BaseAlgorithm) -> None:
-        self._save(model, checkpoints.periodic_name(model.num_timesteps), with_buffer=True)
+        self._save_if_sound(model, checkpoints.periodic_name(model.num_timesteps), with_buffer=True)
 
     def _save_stopped(self, model: BaseAlgorithm) -> None:
-        if not is_sound(model):
-            warn("the model is not saved: its weights or statistics are not finite")
-        elif self._run.stop.n_calls > 0:
-            self._save(model, f"{self.env_name}.zip", with_buffer=True, finished=False)
+        name = f"{self.env_name}.zip"
+        if self._run.stop.n_calls > 0 and self._save_if_sound(model, name, with_buffer=True, finished=False):
             resume = shlex.join(["sb3-extra", "resume", self.save_path])
             print(f"Stopped at timestep {model.num_timesteps} and saved. To go on: {resume}", flush=True)
 
@@ -251,7 +255,8 @@ class RunManager(EnvManager):
         if self._run.is_stopped:  # ``learn`` has saved it.
             return
         print(f"Saving to {self.save_path}")
-        with self._run.held, handling_stops(self._run.stop.handle):
+        with ExitStack() as afterwards, handling_stops(self._run.stop.handle):
+            afterwards.callback(self._close, model)
             self._save(model, f"{self.env_name}.zip", with_buffer=True, finished=True)
 
     def hyperparameters_optimization(self) -> None:

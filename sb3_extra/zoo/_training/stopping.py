@@ -3,10 +3,11 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import SubprocVecEnv
 
 GRACE_SECONDS = 10.0
 
@@ -22,6 +23,17 @@ def handling_stops(handler: Any) -> Iterator[None]:
     finally:
         for number, each in earlier.items():
             signal.signal(number, each)
+
+
+def close_quietly(env: Any) -> None:
+    """Close a VecEnv that may have failed, or been interrupted, in the middle of a step."""
+    with suppress(Exception):  # An env that has failed may fail again, and must not hide the first error.
+        if isinstance(inner := env.unwrapped, SubprocVecEnv) and inner.waiting:
+            # Its close would wait for ever for the answers that it has read already.
+            for process in inner.processes:
+                process.kill()
+                process.join()
+        env.close()
 
 
 class StopRequest(BaseCallback):
