@@ -6,6 +6,7 @@ import pickle
 import shlex
 import signal
 import sys
+import threading
 from itertools import product
 from pathlib import Path
 from unittest.mock import Mock, patch
@@ -13,6 +14,7 @@ from unittest.mock import Mock, patch
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3.common.envs import BitFlippingEnv
@@ -110,6 +112,48 @@ def test_a_model_that_loads_only_with_its_env_is_scored(command, started, monkey
     Path("her.yml").write_text(f"default: {{{entry}}}")
     command("compare --algos dqn --envs Bits-v0 --seeds 0 --score-episodes 2 -conf her.yml -f 'a [b]'")
     assert -2 <= float(scores()[0]["score"]) <= 0
+
+
+def test_each_game_of_a_score_starts_anew_although_lives_end_episodes(command, started, monkeypatch):
+    seeds, reset = [], CartPoleEnv.reset
+    monkeypatch.setattr(CartPoleEnv, "ale", Mock(lives=lambda: 0), raising=False)
+    monkeypatch.setattr(
+        CartPoleEnv, "reset", lambda env, seed=None, options=None: seeds.append(seed) or reset(env, seed=seed)
+    )
+    wrappers = [f"stable_baselines3.common.atari_wrappers.{name}" for name in ("EpisodicLifeEnv", "NoopResetEnv")]
+    monkeypatch.setattr(CartPoleEnv, "get_action_meanings", lambda _: ["NOOP"], raising=False)
+    command(study("--envs CartPole-v1 --seeds 0", env_wrapper=[wrappers[0], {wrappers[1]: {"noop_max": 1}}]))
+    assert [seed - 10**9 for seed in seeds if seed and seed >= 10**9] == [0, 1, 2, 3]
+
+
+def test_an_env_whose_registration_cannot_be_pickled_is_trained(command, started, monkeypatch):
+    connection = threading.Lock()
+    spec = gym.envs.registration.EnvSpec("Held-v0", lambda: connection and CartPoleEnv(), max_episode_steps=5)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    command(study("--envs Held-v0 --seeds 0"))
+    assert scores()[0]["score"] == "5.0"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "rate = lambda left: left * NUMBER",
+        "STEPS = [NUMBER]\nrate = lambda left: STEPS[0]",
+        "def steps(rates): return lambda left: rates[0]\nrate = steps([NUMBER])",
+        "def rate(left, *, top=NUMBER): return top",
+        "def top(): return NUMBER\ndef rate(left): return top() if left else rate(1)",
+        "import functools\nrate = functools.partial(lambda top, left: top * NUMBER, 1)",
+        "class Rate:\n    def __init__(self, top): self.top = top\nrate = Rate(NUMBER)",
+    ],
+)
+def test_a_run_with_another_schedule_is_another_run(code):
+    from sb3_extra.zoo._study.jobs import Job
+
+    keys = []
+    for number in ("0.1", "0.1", "0.2"):
+        Path("mine.py").write_text(f"{code.replace('NUMBER', number)}\nhyperparams = dict(default=dict(rate=rate))")
+        keys.append(Job("acer", "CartPole-v1", 0, Path("study"), ("-conf", "mine.py")).key())
+    assert keys[0] == keys[1] != keys[2]
 
 
 def test_every_file_of_zoos_can_name_a_run():

@@ -8,11 +8,14 @@ import re
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import gymnasium as gym
+import numpy as np
 from huggingface_sb3 import EnvironmentName
 
 from sb3_extra.zoo._commands.scripts import train_parser
@@ -108,17 +111,41 @@ class Job:
         return None
 
 
-def _spelt(value: Any) -> str:
-    """Describe a setting in the same words in every process, which the ``repr`` of a function does not."""
+def _spelt(value: Any, within: tuple[int, ...] = ()) -> str:
+    """
+    Describe a setting in full, and in the same words in every process. The ``repr`` of a function does neither.
+
+    :param within: The ids of the values that hold this one, which may refer back to them.
+    """
+    if id(value) in within:
+        return "..."
+    spelt = partial(_spelt, within=(*within, id(value)))
     if isinstance(value, dict):
-        return repr(sorted((str(key), _spelt(item)) for key, item in value.items()))
+        return repr(sorted((str(key), spelt(item)) for key, item in value.items()))
     if isinstance(value, list | tuple):
-        return repr([_spelt(item) for item in value])
+        return repr([spelt(item) for item in value])
+    if isinstance(value, set | frozenset):
+        return repr(sorted(map(spelt, value)))
+    if isinstance(value, np.ndarray):
+        return spelt(value.tolist())
+    if isinstance(value, partial):
+        return spelt([value.func, value.args, value.keywords])
     if inspect.isfunction(value):
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        named = [value.__globals__.get(name) for name in value.__code__.co_names]
-        numbers = [each for each in (*captured, *named) if isinstance(each, int | float | str)]
-        return _spelt([value.__code__, value.__defaults__, numbers])
+        return spelt([value.__code__, value.__defaults__, value.__kwdefaults__, captured, _globals_used(value)])
     if inspect.iscode(value):
-        return _spelt([value.co_code, value.co_names, value.co_consts])
+        return spelt([value.co_code, value.co_names, value.co_consts])
+    if type(value).__repr__ is object.__repr__:
+        return spelt([type(value), getattr(value, "__dict__", None)])
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+
+
+def _globals_used(function: FunctionType) -> list[Any]:
+    """Return the data, and the functions of its own module, that a function names."""
+    named = (function.__globals__.get(name) for name in function.__code__.co_names)
+    return [
+        each
+        for each in named
+        if isinstance(each, int | float | str | list | tuple | dict | np.ndarray)
+        or (inspect.isfunction(each) and each.__globals__ is function.__globals__)
+    ]

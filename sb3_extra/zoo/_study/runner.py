@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import cloudpickle
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.monitor import load_results
 
@@ -38,6 +39,14 @@ class Outcome(NamedTuple):
     is_new: bool = True
 
 
+def _portable_spec(env_id: str) -> EnvSpec | None:
+    """Return an env's registration, unless it holds a connection or the like: then ``--gym-packages`` must make it."""
+    with suppress(Exception):
+        cloudpickle.dumps(spec := gym.spec(env_id))
+        return spec
+    return None
+
+
 class _Worker:
     def __init__(self, job: Job, key: str) -> None:
         self.job, self._key = job, key
@@ -46,7 +55,7 @@ class _Worker:
         algorithms = {job.algo: ALGOS[job.algo]} if job.algo in PARENTS else {}
         job.log.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile() as order, job.log.open("ab") as log:
-            cloudpickle.dump((job, key, gym.spec(job.env), algorithms), order)
+            cloudpickle.dump((job, key, _portable_spec(job.env), algorithms), order)
             order.seek(0)
             command = [sys.executable, "-m", "sb3_extra.zoo._study.worker"]
             self.process = subprocess.Popen(command, env=environment, stdin=order, stdout=log, stderr=log)

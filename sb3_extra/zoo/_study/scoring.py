@@ -64,6 +64,8 @@ def fresh_returns(job: Job, path: Path) -> list[float]:
         device = flags["device"] or (pick_device(partial(load, "cpu")) if is_ours(job.algo) else "auto")
         model = load(device)
         for offset in range(0, job.n_episodes, n_envs):
+            if env.has_attr("was_real_done"):  # Or AtariWrapper would ignore the seed, and go on with the last game.
+                env.env_method("set_wrapper_attr", "was_real_done", True)
             env.seed(first_seed + offset)
             returns += map(float, play_episodes(model, env, n_envs, deterministic).returns)
     return returns

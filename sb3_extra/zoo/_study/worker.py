@@ -19,7 +19,8 @@ def main() -> None:
     register(**algorithms)
     args = job.arguments()
     import_packages(args.gym_packages)
-    gym.registry.setdefault(spec.id, spec)  # A script may have registered it.
+    if spec is not None:  # A script may have registered it.
+        gym.registry.setdefault(spec.id, spec)
     if (folder := job.folder(key)) is None:
         sys.orig_argv, args.study_key = job.command(), key
         train_with(args)
