@@ -17,6 +17,7 @@ import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_extra.vec_env._finite import NonFiniteInputError
 from tests.zoo.helpers import algorithm, final_model, run_folder, tiny_config
@@ -262,3 +263,51 @@ def test_zoos_own_algorithms_resume_with_their_weights(command, monkeypatch, alg
     assert ("Loading replay buffer" in command(f"resume {path.parent}")) == (algo == "dqn")
     assert np.array_equal(starts[0], stopped) and stopped.any()
     assert ALGOS[algo].load(path).num_timesteps >= 200
+
+
+def test_statistics_differ_if_only_their_returns_do():
+    from sb3_extra.zoo._logs.checkpoints import digest
+
+    normalizer = VecNormalize(DummyVecEnv([CartPoleEnv]), norm_obs=False)
+    before = digest(normalizer)
+    normalizer.ret_rms.update(np.ones(2))
+    assert digest(normalizer) != before
+
+
+@pytest.mark.parametrize(("fatal", "start"), [("CartPole-v1.zip", 8), ("vecnormalize.pkl", 16)])
+def test_a_save_that_ends_at_a_rename_leaves_the_old_checkpoint_or_the_new(command, refusal, monkeypatch, fatal, start):
+    def replace(path, target):
+        if Path(target).name == fatal:
+            raise OSError(errno.EIO, "Input/output error")
+        os.replace(path, target)
+
+    EVENTS.update(dict.fromkeys([8, 16], send(signal.SIGINT)))
+    command(f"{train()} -n 32")
+    with monkeypatch.context() as broken:
+        broken.setattr(Path, "replace", replace)
+        assert "could not save" in refusal(f"resume {RUN}")
+    assert f"Resuming at timestep {start}" in command(f"resume {RUN}")
+    assert not list(RUN.rglob("*.new.pkl"))
+
+
+def test_resume_goes_back_one_checkpoint_for_its_buffer_and_keeps_its_periods_and_clock(command, monkeypatch):
+    from sb3_extra.zoo._logs.checkpoints import periodic_models, read_moment
+
+    monkeypatch.setattr("sb3_extra.zoo._training.run.cpu_seconds", lambda: 1.0)
+    run = run_folder("acer")
+    EVENTS[50] = lambda model: shutil.copy(run / "replay_buffer.pkl", "kept.pkl")
+    EVENTS.update(dict.fromkeys([60, 70], send(signal.SIGINT)))
+    command(f"{train('acer')} -n 96 --save-freq 48 --save-replay-buffer")
+    shutil.copy("kept.pkl", run / "replay_buffer.pkl")
+    for start in (48, 70):
+        printed = command(f"resume {run}")
+        assert f"Resuming at timestep {start}" in printed and "Loading replay buffer" in printed
+    assert list(periodic_models(run)) == [48, 96]
+    assert read_moment(run / "CartPole-v1.zip").cpu_seconds == 3
+
+
+def test_sigterm_after_the_last_step_saves_a_finished_run(command, monkeypatch):
+    monkeypatch.setattr(Scripted, "_on_training_end", send(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        command(f"{train()} -n 32")
+    assert "is finished" in command(f"resume {RUN}")

@@ -74,6 +74,31 @@ def test_failures_stop_nothing_and_only_what_is_missing_runs_again(command, refu
     assert [row["folder"] for row in scores()] == ["ppo_penalty/CartPole-v1_3"]
 
 
+def test_a_score_counts_only_for_its_finished_model_episodes_and_budget(command, refusal, started):
+    line = study("--envs CartPole-v1 --seeds 0", callback=f"{Scripted.__module__}.Scripted")
+    EVENTS[32] = Mock(side_effect=KeyboardInterrupt)
+    assert "1 of 1 runs failed" in refusal(line) and scores() == []
+    command(line)
+    command(line := f"{line} --score-episodes 2")
+    assert scores()[0]["episodes"] == "2"
+    command(f"{line} -n 96")
+    assert (scores()[0]["timesteps"], scores()[0]["folder"]) == ("96", "ppo_penalty/CartPole-v1_2")
+    first, second = (Path(f"a [b]/ppo_penalty/CartPole-v1_{number}/score.json") for number in (1, 2))
+    second.replace(first)
+    assert "finished earlier" not in command(line)
+
+
+def test_the_report_has_the_mean_and_the_interquartile_mean():
+    from sb3_extra.zoo._study.jobs import Job, Result
+    from sb3_extra.zoo._study.report import write_study
+    from sb3_extra.zoo._study.runner import Outcome
+
+    results = [Result(Path("run"), 10, 1, 1, [score], []) for score in (1, 2, 4, 101)]
+    outcomes = [Outcome(Job("a", "E", seed, Path()), result) for seed, result in enumerate(results)]
+    cells = write_study(outcomes, Path(), "compare").splitlines()[-1].split(" | ")
+    assert [float(cell.split()[0]) for cell in cells[2:4]] == [27, 3]
+
+
 def test_the_score_is_the_final_models_with_its_statistics(command, started):
     command(study("--envs Pendulum-v1 --seeds 1"))
     folder = Path("a [b]/ppo_penalty/Pendulum-v1_1")
