@@ -111,10 +111,13 @@ CartPoleNoVel-v1: &memory
   buffer_size: 20000
   policy_kwargs: dict(lstm_hidden_size=32, net_arch=[64])
 
-# Tuned.
+# The best of two trials. It does not swing up in every episode.
 PendulumNoVel-v1:
   <<: *memory
-  n_timesteps: 150000
-  gamma: 0.95
+  n_envs: 16
+  n_steps: 10
+  gamma: 0.9
+  learning_rate: lin_5e-3
+  replay_ratio: 2
   delta: 0.1
   policy_kwargs: dict(lstm_hidden_size=32, net_arch=[64], log_std_init=-0.2)

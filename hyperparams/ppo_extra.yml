@@ -64,10 +64,13 @@ CartPoleNoVel-v1: &memory
 # tuned
 PendulumNoVel-v1:
   <<: *memory
-  n_timesteps: 150000
-  n_steps: 128
+  n_timesteps: 200000
+  n_steps: 512
   n_epochs: 10
   gamma: 0.9
   gae_lambda: 0.95
-  learning_rate: lin_0.003
+  learning_rate: lin_0.002
   clip_range: 0.2
+  use_sde: true
+  sde_sample_freq: 4
+  sequence_length: 16

@@ -133,10 +133,12 @@ CartPoleNoVel-v1: &memory
   sequence_length: 16
   policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32])"
 
-# tuned
+# the best of three trials; it does not swing up in every episode
 PendulumNoVel-v1:
   <<: *memory
   n_timesteps: 290000
-  n_steps: 200
-  gamma: 0.9
+  n_steps: 100
+  gamma: 0.95
+  gae_lambda: 0.9
   target_kl: lin_0.04
+  cg_damping: 0.001
