@@ -1,5 +1,6 @@
 """On random architectures, the fast path computes what autograd and torch's Adam do."""
 
+from collections import OrderedDict
 from functools import partial
 
 import numpy as np
@@ -16,9 +17,7 @@ from sb3_extra.networks.fast.networks import FastNetworks
 from sb3_extra.networks.stock import StockNetworks
 
 layers = st.lists(st.integers(1, 12), max_size=3)
-MIXED = spaces.Dict(
-    [("z", spaces.Box(-2, 2, (2, 2))), ("a", spaces.Discrete(3)), ("m", spaces.MultiDiscrete([2, 4]))], sort_keys=False
-)
+MIXED = spaces.Dict(OrderedDict(z=spaces.Box(-2, 2, (2, 2)), a=spaces.Discrete(3), m=spaces.MultiDiscrete([2, 4])))
 OBSERVATIONS = [spaces.Box(-2, 2, (1,)), spaces.Box(-9, 9, (2, 3), np.float64), spaces.MultiBinary(3), *MIXED.values()]
 BOXES = [spaces.Box(-1, 1, (1,)), spaces.Box(-1, 3, (3,))]
 ACTIVATIONS = [*activations.ACTIVATIONS, partial(th.nn.ELU, 0.3, inplace=True), partial(th.nn.LeakyReLU, -1.5)]
