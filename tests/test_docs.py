@@ -19,6 +19,8 @@ EXAMPLES = [
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_the_example_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if "import envpool" in code:
+        pytest.importorskip("envpool", reason="EnvPool needs Python 3.11")
     if "sb3_extra.zoo" in code:  # importing RL Zoo would patch Gymnasium for the other tests
         subprocess.run([sys.executable, "-c", code], check=True)
     else:

@@ -80,7 +80,9 @@ def assert_steps_down(model, batch, loss):
     gradients = th.autograd.grad(loss, list(model.policy.parameters()), materialize_grads=True)
     before = weights(model)
     statistics = model._current_update(model._current_networks())(batch)
-    np.testing.assert_allclose(before - weights(model), th.cat([each.ravel() for each in gradients]), atol=2e-5)
+    np.testing.assert_allclose(
+        before - weights(model), th.cat([each.detach().ravel() for each in gradients]), atol=2e-5
+    )
     return statistics
 
 

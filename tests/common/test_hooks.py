@@ -26,7 +26,7 @@ def test_the_extra_losss_gradient_joins_the_step(algorithm, action_space):
         values, log_prob, _ = self.policy.evaluate_actions(batch.observations, batch.actions)
         loss = (batch.returns * (values[:, 0] + log_prob)).mean()
         gradients = th.autograd.grad(loss, list(self.policy.parameters()), retain_graph=True, materialize_grads=True)
-        expected.extend([loss.item(), th.cat([each.ravel() for each in gradients])])
+        expected.extend([loss.item(), th.cat([each.ravel() for each in gradients]).detach()])
         return loss
 
     settings = {"learning_rate": 1, "max_grad_norm": np.inf, "policy_kwargs": {"optimizer_class": th.optim.SGD}}

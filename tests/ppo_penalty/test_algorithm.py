@@ -90,7 +90,7 @@ def test_the_kl_settles_near_its_target_on_half_cheetah():
     model = PPOPenalty("MlpPolicy", VecNormalize(make_vec_env("HalfCheetah-v5", 4)), n_steps=256, seed=0)
     history, meter = History(model), KLMeter()
     model.learn(14 * 1024, meter)
-    assert all(0.005 < kl < 0.02 for kl in meter.kls[-6:])
+    assert all(0.005 < kl < 0.02 for kl in meter.kls[-6:]), meter.kls
     np.testing.assert_allclose(history["train/kl"], meter.kls, rtol=1e-2)
 
 

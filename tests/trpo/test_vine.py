@@ -35,7 +35,7 @@ def random_actions(env, n):
     [
         *((name, None) for name in ("HalfCheetah-v5", "Hopper-v5", "Ant-v5", "Reacher-v5", "CartPole-v1")),
         *((name, None) for name in ("Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")),
-        *((name, None) for name in ("FrozenLake-v1", "Taxi-v4", "CliffWalking-v1", "LunarLanderContinuous-v3")),
+        *((name, None) for name in ("FrozenLake-v1", "Taxi", "CliffWalking", "LunarLanderContinuous-v3")),
         *((name, subprocess_envs) for name in ("HalfCheetah-v5", "LunarLander-v3")),
     ],
 )
@@ -127,7 +127,7 @@ def test_a_branch_leaves_no_attribute_changed_or_added(name):
     assert vars(env)[name] == sum(each.startswith("saw_") for each in vars(env)) == 6
 
 
-@pytest.mark.parametrize("env_id", ["CartPole-v1", "Taxi-v4"])
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Taxi"])
 def test_an_env_that_has_rendered_is_restored(env_id):
     model = VineTRPO("MlpPolicy", make_vec_env(env_id), n_steps=4, branch_length=1)
     model.learn(1, Hook(lambda hook: hook.training_env.render() is not None))
