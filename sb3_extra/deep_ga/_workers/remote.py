@@ -60,7 +60,7 @@ class _Ticker:
             while self._ends:
                 slot, info = self._ends.popitem()
                 dones[slot], infos[slot] = True, info
-            yield {**dict.fromkeys(Step._fields), "dones": dones, "infos": infos}
+            yield {**dict.fromkeys(Step.__dataclass_fields__), "dones": dones, "infos": infos}
 
 
 class RemoteEvaluator:
