@@ -66,8 +66,8 @@ def map_arrays(function: Callable[..., Any], *records: Any) -> Any:
     """Apply ``function`` to the matching arrays of records that are nested from named tuples, dicts and None."""
     if not isinstance(first := records[0], tuple):
         return None if first is None else map_observations(function, *records)
-    return type(first)(
-        *[
+    return first._make(  # type: ignore[attr-defined]
+        [
             None if each[0] is None else function(*each) if type(each[0]) is np.ndarray else map_arrays(function, *each)
             for each in zip(*records, strict=True)
         ]
