@@ -8,16 +8,29 @@ from tests.helpers import MaskedEnv, ToyEnv, toy_envs
 
 #: Runs a test with masks, with an LSTM and with both, besides plainly.
 IN_EVERY_VARIANT = pytest.mark.usefixtures("variant")
+#: Runs a test plainly, and with as much of masks and an LSTM as its settings allow. For tests with many cases.
+PLAIN_AND_COMBINED = pytest.mark.usefixtures("plain_or_combined")
 
 
 class ContractBase:
-    is_masked = is_recurrent = False
+    is_masked = is_recurrent = is_combined = False
 
     @pytest.fixture(params=["plain", "masked", "recurrent", "masked-recurrent"])
     def variant(self, request, monkeypatch):
         self.is_masked, self.is_recurrent = "masked" in request.param, "recurrent" in request.param
         if self.is_recurrent:
             self.require_memory()
+        self.prepare(monkeypatch)
+
+    @pytest.fixture(params=["plain", "combined"])
+    def plain_or_combined(self, request, monkeypatch):
+        self.is_masked = self.is_combined = request.param == "combined"
+        self.is_recurrent = self.is_combined and not self.refuses_memory
+        self.prepare(monkeypatch)
+
+    def prepare(self, monkeypatch):
+        self.monkeypatch = monkeypatch
+        if self.is_recurrent:
             monkeypatch.setattr(th.backends.mkldnn, "enabled", False)  # it compiles an LSTM anew for each shape
         if self.is_masked:
             monkeypatch.setattr(ToyEnv, "action_masks", MaskedEnv.action_masks, raising=False)
@@ -28,13 +41,15 @@ class ContractBase:
 
     def make(self, env=None, policy="MlpPolicy", **overrides):
         arguments, env = {"seed": 0, **self.settings, **overrides}, toy_envs() if env is None else env
-        if self.is_masked:
-            if isinstance(env.action_space, spaces.Box):
-                pytest.skip("Box actions have no masks")
+        masks = self.is_masked and not isinstance(env.action_space, spaces.Box)
+        memory = self.is_recurrent and not overrides.get("fast_path")
+        if (masks, memory) != (self.is_masked, self.is_recurrent) and not (self.is_combined and (masks or memory)):
+            pytest.skip("Box actions have no masks, and an LSTM has one path")
+        if masks:
             arguments["use_masking"] = True
-        if self.is_recurrent:
-            if overrides.get("fast_path"):
-                pytest.skip("an LSTM has one path")
+        elif self.is_masked:
+            self.monkeypatch.delattr(ToyEnv, "action_masks", raising=False)
+        if memory:
             policy = policy.replace("Policy", "LstmPolicy")
             arguments["policy_kwargs"] = {"lstm_hidden_size": 4, **arguments.get("policy_kwargs", {})}
         return self.algorithm(policy, env, **arguments)

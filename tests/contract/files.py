@@ -13,7 +13,7 @@ from gymnasium import spaces
 from stable_baselines3 import A2C
 from stable_baselines3.common.utils import set_random_seed
 
-from tests.contract.base import IN_EVERY_VARIANT, ContractBase
+from tests.contract.base import PLAIN_AND_COMBINED, ContractBase
 from tests.helpers import VECTOR, Hook, SmallExtractor, toy_envs, weights
 
 OBSERVATIONS = np.random.default_rng(0).uniform(-1, 1, (20, *VECTOR.shape)).astype(np.float32)
@@ -87,7 +87,7 @@ class FileContract(ContractBase):
 
     @pytest.mark.parametrize("fast_path", [True, False])
     @pytest.mark.parametrize("action_space", [spaces.Discrete(3), BOX], ids=["discrete", "box"])
-    @IN_EVERY_VARIANT
+    @PLAIN_AND_COMBINED
     def test_a_loaded_model_goes_on_exactly_as_the_original_does(self, tmp_path, action_space, fast_path):
         set_random_seed(0)
         model = self.trained(toy_envs(action_space=action_space), seed=None, fast_path=fast_path)
@@ -102,7 +102,7 @@ class FileContract(ContractBase):
         np.testing.assert_array_equal(weights(loaded), weights(model))
 
     @pytest.mark.parametrize("force_reset", [True, False])
-    @IN_EVERY_VARIANT
+    @PLAIN_AND_COMBINED
     def test_goes_on_with_another_number_of_envs(self, tmp_path, force_reset):
         model = self.trained()
         loaded = self.reloaded(model, tmp_path, toy_envs(3), force_reset=force_reset)
@@ -124,7 +124,7 @@ class FileContract(ContractBase):
         np.testing.assert_array_equal(second[2], again[2])
 
     @pytest.mark.parametrize("fast_path", [True, False])
-    @IN_EVERY_VARIANT
+    @PLAIN_AND_COMBINED
     def test_the_seed_alone_decides_the_weights(self, fast_path):
         def disturb(_):
             np.random.random(), th.rand(1), random.random()
@@ -152,7 +152,7 @@ class FileContract(ContractBase):
         assert np.linalg.norm(weights(model) - expected) < np.linalg.norm(weights(untouched) - expected)
         np.testing.assert_array_equal(weights(source), expected)
 
-    @IN_EVERY_VARIANT
+    @PLAIN_AND_COMBINED
     def test_the_policy_saves_and_loads_by_itself(self, tmp_path):
         policy_kwargs = {"features_extractor_class": SmallExtractor}
         if hasattr(self.make().policy, "share_features_extractor"):

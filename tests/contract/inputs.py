@@ -10,7 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from tests.contract.base import IN_EVERY_VARIANT, ContractBase
+from tests.contract.base import IN_EVERY_VARIANT, PLAIN_AND_COMBINED, ContractBase
 from tests.helpers import IMAGE, VECTOR, Hook, ToyEnv, toy_envs, weights
 
 ACTION_SPACES = {
@@ -77,7 +77,7 @@ class FinalObservationEnv(ToyEnv):
 class InputContract(ContractBase):
     @pytest.mark.parametrize("fast_path", [True, False])
     @pytest.mark.parametrize("name", ACTION_SPACES)
-    @IN_EVERY_VARIANT
+    @PLAIN_AND_COMBINED
     def test_action_spaces(self, name, fast_path):
         space = ACTION_SPACES[name]
         env = toy_envs(action_space=space)
@@ -96,7 +96,7 @@ class InputContract(ContractBase):
                 assert space.contains(action.astype(space.dtype))
 
     @pytest.mark.parametrize("name", OBSERVATION_SPACES)
-    @IN_EVERY_VARIANT
+    @PLAIN_AND_COMBINED
     def test_observation_spaces(self, name):
         policy, space = OBSERVATION_SPACES[name]
         model = self.make(toy_envs(observation_space=space), policy)

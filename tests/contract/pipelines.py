@@ -7,7 +7,7 @@ import pytest
 import torch as th
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
-from tests.contract.base import IN_EVERY_VARIANT, ContractBase
+from tests.contract.base import PLAIN_AND_COMBINED, ContractBase
 from tests.helpers import SmallExtractor, toy_envs, weights
 
 
@@ -22,14 +22,14 @@ class PipelineContract(ContractBase):
         [VecNormalize, lambda env: VecFrameStack(env, 2), lambda env: VecFrameStack(VecNormalize(env), 2)],
         ids=["normalize", "stack", "normalize-then-stack"],
     )
-    @IN_EVERY_VARIANT
+    @PLAIN_AND_COMBINED
     def test_vec_wrappers(self, wrap):
         model = self.make(wrap(toy_envs()))
         before = weights(model)
         assert np.isfinite(weights(model.learn(self.steps))).all()
         assert not np.array_equal(weights(model), before)
 
-    @IN_EVERY_VARIANT
+    @PLAIN_AND_COMBINED
     def test_subprocess_envs_give_the_same_weights(self):
         env = toy_envs(vec_env_cls=subprocess_envs)
         try:
