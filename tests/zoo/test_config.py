@@ -104,6 +104,13 @@ def test_lin_schedules_fall_to_zero_and_null_switches_an_option_off(command):
     assert model.clip_range is None
 
 
+def test_a_lin_schedule_may_name_its_end(command):
+    command(f"{TRAIN} {write(edited(early_stop_kl='lin_0.4_to_8e-1', target_kl='LIN_0.02_TO_0'))}")
+    model = final_model("ppo_penalty")
+    assert [model.early_stop_kl(progress) for progress in (1, 0.25, 0)] == pytest.approx([0.4, 0.7, 0.8])
+    assert model.target_kl(0.5) == pytest.approx(0.01)
+
+
 def test_quotes_keep_text_for_the_users_own_code(command):
     from sb3_extra.zoo._config.settings import checked_settings
     from tests.zoo.helpers import algorithm
@@ -131,6 +138,8 @@ MISTAKES = {
     "unknown schedule": (edited(learning_rate="cos_0.0003"), ["learning_rate", "cos_0.0003", "lin_<number>"]),
     "broken schedule": (edited(target_kl="lin_0.1_fast"), ["target_kl", "lin_0.1_fast", "lin_<number>"]),
     "schedule out of range": (edited(target_kl="lin_-1"), ["target_kl", "-1", "(0, inf)"]),
+    "schedule with no end": (edited(target_kl="lin_0.1_to_"), ["target_kl", "lin_<first>_to_<last>"]),
+    "schedule that ends out of range": (edited(target_kl="lin_0.1_to_-2"), ["target_kl", "-2", "(0, inf)"]),
     "schedule not taken": (edited(gamma="lin_0.9"), ["gamma", "only these", "learning_rate"]),
     "out of range": (edited(gamma="1.5"), ["line 12", "gamma", "1.5", "[0, 1]"]),
     "fraction": (edited(n_envs="1.5"), ["n_envs", "1.5", "integer"]),

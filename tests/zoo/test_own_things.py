@@ -163,7 +163,13 @@ def test_the_gas_limit_holds_and_an_elite_is_evaluated_once(command, showing, mo
 
 @pytest.mark.parametrize(
     ("limit", "env_kwargs", "expected"),
-    [(7, {}, 7), ("lin_50.0", {}, 50), (lambda left: 90 - 80 * left, {}, 90), (7, {"max_episode_steps": 9}, None)],
+    [
+        (7, {}, 7),
+        ("lin_50.0", {}, 50),
+        ("lin_5_to_60", {}, 60),
+        (lambda left: 90 - 80 * left, {}, 90),
+        (7, {"max_episode_steps": 9}, None),
+    ],
 )
 def test_a_scheduled_limit_counts_at_its_longer_end(limit, env_kwargs, expected):
     from sb3_extra.zoo._config.settings import episode_limit

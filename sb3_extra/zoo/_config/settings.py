@@ -1,19 +1,15 @@
 """Check a config entry against an algorithm's constructor, and give each value one spelling."""
 
 import inspect
-import math
-import pkgutil
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
-
-from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.common.arguments import FLAG, Rule, integer
 from sb3_extra.zoo._config.batched import LIBRARIES
 from sb3_extra.zoo._config.file import Entry
 from sb3_extra.zoo._config.scalars import parse_scalar, whole
+from sb3_extra.zoo._config.schedules import DOTTED_NAME, SPELT_SCHEDULE, checked_linear, schedule_of
 from sb3_extra.zoo._errors import suggestion
 
 _KEYWORDS = Rule("a mapping", lambda value: isinstance(value, dict))
@@ -49,8 +45,6 @@ _SET_BY_FLAG = {
     "verbose": "--verbose",
     "tensorboard_log": "--tensorboard-log",
 }
-_DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
-_SCHEDULE = re.compile(r"\s*([A-Za-z]+)_(.*)", re.DOTALL)
 
 
 def setting_names(algorithm: type[ExtraAlgorithm]) -> set[str]:
@@ -103,19 +97,13 @@ def _checked(key: str, value: Any, algorithm: type[ExtraAlgorithm], parameters: 
     rule = rules.get(key)
     if rule is None or (value is None and key in parameters and parameters[key].default is None):
         return value
-    if rule.schedule and isinstance(value, str) and _DOTTED_NAME.fullmatch(value):
-        rule.check(key, _schedule(value))
+    if rule.schedule and isinstance(value, str) and DOTTED_NAME.fullmatch(value):
+        rule.check(key, schedule_of(value))
         return value
-    if isinstance(value, str) and (schedule := _SCHEDULE.fullmatch(value)) and not rule.accepts(value):
-        kind, start = schedule[1].lower(), parse_scalar(schedule[2])
+    if isinstance(value, str) and (schedule := SPELT_SCHEDULE.fullmatch(value)) and not rule.accepts(value):
         if rule.schedule:
-            if kind != "lin" or type(start) not in (int, float) or not math.isfinite(start):
-                raise ValueError(
-                    f"{value!r} is not a schedule; write lin_<number>, which falls linearly to 0, or a function's "
-                    "dotted name (a plain number stays constant)"
-                )
-            return f"lin_{rule.check(key, start)!r}"
-        if kind == "lin":
+            return checked_linear(key, value, rule)
+        if schedule[1].lower() == "lin":
             scheduled = ", ".join(name for name in parameters if name in rules and rules[name].schedule)
             raise ValueError(f"{value!r} is a schedule, which only these take: {scheduled}")
     return rule.check(key, value)
@@ -132,19 +120,10 @@ def _respelt(key: Any, value: Any) -> Any:
     return whole(value) if key in ("net_arch", "features_dim", "cnn_output_dim") else value
 
 
-def _schedule(text: str) -> Callable[[float], float]:
-    if not _DOTTED_NAME.fullmatch(text):  # SB3's class and not Zoo's, so that the model loads without Zoo.
-        return LinearSchedule(float(text.removeprefix("lin_")), end=0.0, end_fraction=1.0)
-    try:
-        return pkgutil.resolve_name(text)
-    except (ImportError, AttributeError) as error:
-        raise ValueError(f"{text!r} could not be imported: {error}") from error
-
-
 def with_schedules(settings: dict[str, Any], algorithm: type[ExtraAlgorithm]) -> dict[str, Any]:
     """Turn the schedules that checked settings spell as text into functions."""
     schedules = {
-        key: _schedule(settings[key])
+        key: schedule_of(settings[key])
         for key, rule in algorithm.argument_rules.items()
         if rule.schedule and isinstance(settings.get(key), str)
     }
@@ -160,5 +139,5 @@ def episode_limit(settings: dict[str, Any], env_kwargs: dict[str, Any]) -> int |
     limit = settings.get("max_episode_steps")
     if limit is None or "max_episode_steps" in env_kwargs:
         return None
-    schedule = _schedule(limit) if isinstance(limit, str) else limit
+    schedule = schedule_of(limit) if isinstance(limit, str) else limit
     return max(round(max(schedule(0.0), schedule(1.0))), 1) if callable(schedule) else int(limit)
