@@ -133,12 +133,16 @@ CartPoleNoVel-v1: &memory
   sequence_length: 16
   policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32])"
 
-# the best of three trials; it does not swing up in every episode
+# tuned
 PendulumNoVel-v1:
   <<: *memory
+  n_envs: 8
   n_timesteps: 290000
-  n_steps: 100
-  gamma: 0.95
-  gae_lambda: 0.9
-  target_kl: lin_0.04
+  n_steps: 200
+  gamma: 0.9
+  gae_lambda: 0.95
+  target_kl: lin_0.05
+  n_critic_updates: 10
+  use_sde: true
+  sde_sample_freq: 4
   cg_damping: 0.001
