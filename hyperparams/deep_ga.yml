@@ -89,14 +89,14 @@ MountainCarContinuous-v0:
 LunarLander-v3:
   policy: MlpPolicy
   n_envs: 4
-  n_timesteps: 1500000
+  n_timesteps: 2000000
+  recombination: true
   population_size: 32
-  n_parents: 4
-  mutation_std: lin_0.3
-  n_eval_episodes: 2
-  n_elite_candidates: 6
-  n_elite_episodes: 6
-  rerank_parents: true
+  n_parents: 8
+  mutation_std: lin_0.4
+  n_elite_candidates: 2
+  n_elite_episodes: 4
+  n_record_episodes: 16
   common_env_seeds: true
   max_episode_steps: 400
   policy_kwargs: "dict(net_arch=[])"

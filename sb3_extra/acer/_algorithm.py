@@ -11,6 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TensorDict
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -46,6 +47,11 @@ def _require_q(policy_class: Any) -> None:
             f"policy={policy_class!r} is not allowed: it must be a subclass of one of sb3_extra.acer's policies, "
             "which have a critic for Q"
         )
+
+
+def _has_costly_states(policy: BasePolicy) -> bool:
+    """Whether states are images that the policy reads one by one, so that picking some out saves time."""
+    return is_image_space(policy.observation_space) and state_shape(policy) is None
 
 
 def _members(policy: BasePolicy) -> list[str]:
@@ -274,7 +280,8 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
             fresh, self._fresh = self._fresh, None
             self._set_training_mode(True)
             on_policy = [] if fresh is None else [update(fresh.in_sequences(self.sequence_length))]
-            replayed = [update(self._replayed_segments()) for _ in range(self._n_replays())]
+            spare_average = _has_costly_states(networks.policy)
+            replayed = [update(self._replayed_segments(), spare_average) for _ in range(self._n_replays())]
         self._n_updates += len(on_policy) + len(replayed)
         self._record(None, replay_buffer_size=len(self.replay_buffer), **mean_statistics(on_policy, replayed))
 

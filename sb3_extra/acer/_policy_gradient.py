@@ -56,6 +56,11 @@ def discrete_kl_gradient(probs: np.ndarray, average_probs: np.ndarray) -> np.nda
     return -average_probs / probs
 
 
+def may_be_projected(probs: np.ndarray, direction: np.ndarray, delta: float) -> np.ndarray:
+    """Return where k·g > δ for some average policy. k·g is that policy's mean of −g/π, so at most the largest."""
+    return (-direction / probs).max(axis=1) > delta
+
+
 def through_softmax(probs: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """Carry a gradient from the probabilities back to the logits."""
     weighted = probs * gradient

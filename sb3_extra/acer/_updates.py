@@ -11,6 +11,7 @@ from gymnasium import spaces
 from sb3_extra.acer._policy_gradient import (
     discrete_direction,
     discrete_kl_gradient,
+    may_be_projected,
     probabilities,
     project,
     sampled_direction,
@@ -18,6 +19,7 @@ from sb3_extra.acer._policy_gradient import (
 )
 from sb3_extra.acer._retrace import retrace, truncated_weights, value_targets
 from sb3_extra.acer._transitions import Transitions
+from sb3_extra.data.inputs import Inputs
 from sb3_extra.networks.distributions import Categorical, Distribution, row_sums
 from sb3_extra.networks.seam import Networks
 
@@ -33,7 +35,7 @@ class Statistics(NamedTuple):
     trace: float
     truncated_fraction: float
     projected_fraction: float
-    kl_to_average: float
+    kl_to_average: float | None
     entropy: float
     value_loss: float
     skipped_fraction: float
@@ -43,8 +45,9 @@ def mean_statistics(on_policy: list[Statistics], replayed: list[Statistics]) -> 
     """Average over updates. The importance weights are 1 on fresh experience, so only replay counts for them."""
     means = {}
     for index, name in enumerate(Statistics._fields):
-        if updates := replayed if name in _WEIGHT_STATISTICS else on_policy + replayed:
-            means[name] = sum(each[index] for each in updates) / len(updates)
+        updates = replayed if name in _WEIGHT_STATISTICS else on_policy + replayed
+        if values := [value for each in updates if (value := each[index]) is not None]:
+            means[name] = sum(values) / len(values)
     return means
 
 
@@ -88,14 +91,19 @@ class Update(ABC):
     extra_loss: Callable[[Transitions, np.ndarray], Any]
 
     @abstractmethod
-    def __call__(self, batch: Transitions) -> Statistics:
-        """Step the networks, and move the average policy after them."""
+    def __call__(self, batch: Transitions, spare_average: bool = False) -> Statistics:
+        """
+        Step the networks, and move the average policy after them.
+
+        :param spare_average: Whether the average policy may skip states where it cannot change the step. The KL to it
+            is then not measured. Not for a policy with memory.
+        """
 
     def _finish(
         self,
         stepped: bool,
         policy: Distribution,
-        average: Distribution,
+        average: Distribution | None,
         batch: Transitions,
         log_rho: np.ndarray,
         traces: np.ndarray,
@@ -110,7 +118,7 @@ class Update(ABC):
             trace=_mean(traces),
             truncated_fraction=np.count_nonzero(log_rho > np.log(self.correction_term)) / size,
             projected_fraction=np.count_nonzero(projected) / size,
-            kl_to_average=_mean(policy.kl_from(average)),
+            kl_to_average=None if average is None else _mean(policy.kl_from(average)),
             entropy=_mean(policy.entropy(batch.inputs.actions)),
             value_loss=sum(0.5 * float(error.dot(error)) for error in errors) / size,
             skipped_fraction=float(not stepped),
@@ -118,7 +126,14 @@ class Update(ABC):
 
 
 class DiscreteUpdate(Update):
-    def __call__(self, batch: Transitions) -> Statistics:
+    def _average_probs(self, inputs: Inputs, probs: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """The average policy's probabilities where they may matter, and π's own elsewhere."""
+        average = probs.copy()
+        if len(rows := np.flatnonzero(may_be_projected(probs, direction, self.delta))):
+            average[rows] = Categorical(self.average.actor.outputs(inputs.take(rows))).probs
+        return average
+
+    def __call__(self, batch: Transitions, spare_average: bool = False) -> Statistics:
         size, actions = len(batch.rewards), batch.inputs.actions[:, 0]
         taken = np.arange(size), actions
         run = self.networks.run(batch.states())
@@ -126,7 +141,6 @@ class DiscreteUpdate(Update):
         everywhere = Categorical(logits)
         all_values = row_sums(everywhere.probs * all_q)
         policy, q, values = everywhere[:size], all_q[:size], all_values[:size]
-        average = Categorical(self.average.actor.outputs(batch.inputs))
 
         all_log_rho = policy.log_probs - Categorical(batch.behaviour).log_probs
         log_rho, q_taken = all_log_rho[taken], q[taken]
@@ -137,7 +151,9 @@ class DiscreteUpdate(Update):
         direction = discrete_direction(
             probs, all_log_rho, actions, q_ret - values, q - values[:, None], self.correction_term, self.ent_coef
         )
-        direction, projected = project(direction, discrete_kl_gradient(probs, average.probs), self.delta)
+        average = None if spare_average else Categorical(self.average.actor.outputs(batch.inputs))
+        average_probs = self._average_probs(batch.inputs, probs, direction) if average is None else average.probs
+        direction, projected = project(direction, discrete_kl_gradient(probs, average_probs), self.delta)
 
         error = q_taken - q_ret
         actor_cotangent = _padded(through_softmax(probs, direction) * (-1 / size), logits)
@@ -173,7 +189,7 @@ class DuelingUpdate(Update):
         noise = self.family.noise(self.rng, n_samples * len(parameters))
         return self.family.sample(np.tile(parameters, (n_samples, 1)), noise).reshape(n_samples, len(parameters), -1)
 
-    def __call__(self, batch: Transitions) -> Statistics:
+    def __call__(self, batch: Transitions, spare_average: bool = False) -> Statistics:
         size, n_dimensions = batch.inputs.actions.shape
         run = self.networks.run(batch.states())
         parameters, all_values = run.actor, run.critic
