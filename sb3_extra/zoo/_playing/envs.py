@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 from rl_zoo3.utils import create_test_env
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.env_util import unwrap_wrapper
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
@@ -19,21 +20,31 @@ from sb3_extra.zoo._logs.checkpoints import FINAL_STATISTICS, find_statistics
 
 
 class EpisodeLimit(gym.Wrapper):
-    """Cuts episodes as the GA does, counting the policy's steps, and enters them in the ``Monitor`` further in."""
+    """
+    Cuts the episodes of the ``Monitor`` further in, counting the policy's steps as the GA does, and enters them there.
+
+    Those are the episodes that are scored: whole games, also where a wrapper ends an episode with each life.
+    """
 
     def __init__(self, env: gym.Env, limit: int) -> None:
         super().__init__(env)
         self._limit, self._steps = limit, 0
+        self._monitor: Any = unwrap_wrapper(env, Monitor)
 
     def reset(self, **kwargs: Any) -> Any:
-        self._steps = 0
-        return self.env.reset(**kwargs)
+        rewards = self._monitor.rewards
+        result = self.env.reset(**kwargs)
+        if self._monitor.rewards is not rewards:  # After a lost life, the reset does not reach it.
+            self._steps = 0
+        return result
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
-        if self._steps >= self._limit and not (terminated or truncated):
-            monitor: Any = unwrap_wrapper(self.env, Monitor)
+        monitor = self._monitor
+        if self._steps >= self._limit and not monitor.needs_reset:
+            if (lives := unwrap_wrapper(self.env, EpisodicLifeEnv)) is not None:
+                vars(lives)["was_real_done"] = True  # Or its reset would go on with this game.
             monitor.needs_reset, seconds = True, round(time.time() - monitor.t_start, 6)
             episode = {"r": round(sum(monitor.rewards), 6), "l": len(monitor.rewards), "t": seconds}
             if monitor.results_writer is not None:
