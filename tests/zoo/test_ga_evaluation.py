@@ -56,3 +56,9 @@ def test_the_limit_ends_a_game_although_lives_end_episodes(command, limit, game_
     assert evaluated_lengths() == {game_steps}
     command("enjoy --algo deep_ga --env Game-v0 --no-render -n 30 --reward-log shown")
     assert set(np.loadtxt("shown/0.monitor.csv", delimiter=",", skiprows=2)[:, 1]) == {game_steps}
+
+
+@pytest.mark.parametrize(("schedule", "limit"), [("lin_2_to_9", 9), ("lin_7", 7), ("math.sinh", 2)])
+def test_a_schedule_cuts_at_its_longer_end_rounded_as_in_training(command, schedule, limit):
+    command(f"train {tiny_config('deep_ga', max_episode_steps=schedule)} --env Game-v0 --eval-freq 128")
+    assert evaluated_lengths() == enjoyed_lengths(command) == {limit}

@@ -6,6 +6,7 @@ from typing import Any
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.common.arguments import FLAG, Rule, integer
+from sb3_extra.deep_ga import DeepGA
 from sb3_extra.zoo._config.batched import LIBRARIES
 from sb3_extra.zoo._config.file import Entry
 from sb3_extra.zoo._config.scalars import parse_scalar, whole
@@ -140,4 +141,5 @@ def episode_limit(settings: dict[str, Any], env_kwargs: dict[str, Any]) -> int |
     if limit is None or "max_episode_steps" in env_kwargs:
         return None
     schedule = schedule_of(limit) if isinstance(limit, str) else limit
-    return max(round(max(schedule(0.0), schedule(1.0))), 1) if callable(schedule) else int(limit)
+    rule = DeepGA.argument_rules["max_episode_steps"]
+    return int(max(rule.at("max_episode_steps", schedule, progress) for progress in (0.0, 1.0)))
