@@ -1,6 +1,7 @@
 """Where the GA's episodes are cut when it is judged or shown, and which evaluations are played."""
 
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -62,3 +63,13 @@ def test_the_limit_ends_a_game_although_lives_end_episodes(command, limit, game_
 def test_a_schedule_cuts_at_its_longer_end_rounded_as_in_training(command, schedule, limit):
     command(f"train {tiny_config('deep_ga', max_episode_steps=schedule)} --env Game-v0 --eval-freq 128")
     assert evaluated_lengths() == enjoyed_lengths(command) == {limit}
+
+
+@pytest.mark.parametrize(("given", "limit"), [("6", 6), ("lin_2_to_6", 6)])
+def test_the_limit_that_a_trained_model_brings_along_holds(command, given, limit):
+    train = f"train {tiny_config('deep_ga')} --env Game-v0 --eval-freq 128"
+    path = Path("deep_ga.yml")
+    path.write_text(re.sub(r".*max_episode_steps.*\n", "", path.read_text()))
+    command(f"{train} -params max_episode_steps:{given}")
+    command(f"{train} -i {run_folder('deep_ga', 1, 'Game-v0')}/Game-v0.zip")
+    assert evaluated_lengths(2) == enjoyed_lengths(command) == {limit}

@@ -71,12 +71,21 @@ class ExtraManager(RunManager):
             settings.update(self._fitted_to_the_env(settings))
         if settings.get("n_workers"):  # Workers step their own envs, and report to a monitor in this process.
             self.vec_env_class = DummyVecEnv
+        if self.continue_training and self._resumption is None:
+            self._keep_episode_limit(settings)
         # Zoo evaluates without the config's env_kwargs.
         self.eval_env_kwargs = self._eval_env_kwargs_args or settings.get("env_kwargs", {})
         self._episode_limit = episode_limit(settings, self.eval_env_kwargs)
         saved = OrderedDict(sorted(settings.items()))
         pprint(dict(saved))
         return settings, saved
+
+    def _keep_episode_limit(self, settings: dict[str, Any]) -> None:
+        """A trained GA keeps its limit where the config names none. Evaluation and ``enjoy`` have to know of it."""
+        if "max_episode_steps" in self._algorithm.argument_rules and "max_episode_steps" not in settings:
+            model: Any = self._algorithm.load(self.trained_agent, device="cpu", verbose=0)
+            if model.max_episode_steps is not None:
+                settings["max_episode_steps"] = model.max_episode_steps
 
     def _read_entry(self) -> Entry:
         if self._resumption is not None:
