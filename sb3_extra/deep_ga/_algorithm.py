@@ -316,6 +316,9 @@ class DeepGA(ExtraAlgorithm):
             total_timesteps, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
         # A new run may be on an env that was changed in place.
         self._records_expired |= reset_num_timesteps
+        if self.n_workers and self._paired_factory not in (None, self.env_factory):
+            # To workers, another factory is what another env is to the model.
+            self._unfinished, self._records_expired = None, True
         self._paired_factory = self.env_factory
         return total_timesteps, self._init_callback(callback, progress_bar)
 

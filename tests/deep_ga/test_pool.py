@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from sb3_extra.deep_ga import _algorithm
 from sb3_extra.deep_ga._workers.worker import Worker
 from tests.deep_ga.helpers import RECOMBINING, DriftEnv, drift_envs, full_run, queued_episodes, small_ga, state_of
+from tests.deep_ga.test_scores import LINEAR, Lever, aim, pull
 from tests.helpers import Hook, ToyEnv, weights
 
 
@@ -165,6 +166,15 @@ def test_workers_do_not_silently_go_on_with_the_env_before_set_env(backend):
     model.env_factory = lambda: DriftEnv((2, 3))
     model.set_env(drift_envs())
     assert {each["l"] for each in model.learn(30).ep_info_buffer} == {2}
+
+
+def test_a_score_from_another_factorys_env_does_not_count():
+    settings = {"n_elite_episodes": 0, "n_workers": 1, **LINEAR}
+    # It stops within a generation, some of whose episodes were paid well.
+    model = small_ga(Lever(None), env_factory=lambda: Lever(aim(0.5, bonus=1000)), **settings).learn(153)
+    assert pull(model) == pytest.approx(0.5, abs=0.1)
+    model.env_factory = lambda: Lever(aim(-0.5))
+    assert pull(model.learn(300, reset_num_timesteps=False)) == pytest.approx(-0.5, abs=0.1)
 
 
 def test_a_worker_closes_its_env(backend, tmp_path):
