@@ -70,6 +70,15 @@ def test_breeding_starts_from_the_actor_which_defends_its_place(options):
     assert play(first, defence["seed"]) == pytest.approx(defence["return"], rel=1e-6)
 
 
+def test_what_the_teacher_had_frozen_is_not_mutated():
+    teacher = PPOPenalty("MlpPolicy", DriftEnv(), policy_kwargs={"net_arch": [4]}, device="cpu")
+    teacher.policy.mlp_extractor.requires_grad_(False)
+    model = DeepGA.from_policy(teacher.policy, drift_envs(), **SMALL)
+    before = weights(model)
+    parents = np.stack(list(model.learn(10**6, generations(1))._lineage.decoder.known.values()))
+    assert (parents != before).any(axis=0).tolist() == [False] * (2 * 4 + 4) + [True] * (4 * 2 + 2)
+
+
 class Shielded(ActorCriticPolicy):
     def _predict(self, observation, deterministic=False):
         return super()._predict(observation, deterministic).clamp(max=99)

@@ -67,6 +67,27 @@ def test_a_record_spans_generations_but_not_envs():
     assert history["train/elite_return"][-1] == 4
 
 
+@pytest.mark.filterwarnings("ignore:.*did not finish")
+@pytest.mark.parametrize("change", ["env", "limit"])
+def test_an_unfinished_generation_starts_again_under_other_conditions(change):
+    model = small_ga(Lever(lambda action, t, rng: (1, False)), max_episode_steps=2, **LINEAR).learn(4)
+    if change == "env":
+        model.set_env(Lever(lambda action, t, rng: (1, True)))
+    else:
+        model.max_episode_steps = 1
+    history = History(model)
+    model.learn(12, reset_num_timesteps=False)
+    assert history["train/max_return"].tolist() == [1]
+
+
+@pytest.mark.parametrize(("length", "sizes"), [(3, [2, 4, 6]), (99, [2, 2, 2])])
+def test_a_record_spans_a_growing_limit_only_while_no_episode_is_cut(length, sizes):
+    env, seen = Lever(lambda action, t, rng: (1, t == length)), []
+    model = small_ga(env, n_record_episodes=6, max_episode_steps=lambda left: 24 - 20 * left, **LINEAR)
+    model.learn(400, Hook(rollout_end=lambda _: seen.append(len(model._lineage.population.elite.record))))
+    assert seen[:3] == sizes
+
+
 def test_a_score_from_longer_episodes_does_not_count():
     env = Lever(lambda action, t, rng: (-abs(action + 0.5) if t == 1 else 10 - 9 * abs(action - 0.5), False))
     model = small_ga(env, n_elite_episodes=0, max_episode_steps=2, **LINEAR).learn(400)

@@ -18,10 +18,11 @@ A, B, C, D, E = map(founder, range(5))
 RNG = np.random.default_rng(0)
 
 
-def played(genomes, returns):
+def played(genomes, returns, lengths=1):
     """A stage with one return, or a row of them, for each genome."""
     stage = Stage([Individual(each) for each in genomes], np.zeros_like(returns, int).reshape(len(genomes), -1))
-    stage.progress.outcomes.update({key: Outcome(Score(each, 1)) for key, each in enumerate(np.ravel(returns))})
+    scores = map(Score, np.ravel(returns), np.broadcast_to(lengths, np.shape(returns)).ravel())
+    stage.progress.outcomes.update(enumerate(map(Outcome, scores)))
     return stage
 
 
@@ -107,6 +108,26 @@ def test_a_challenger_needs_a_record_as_long_as_the_elites_and_loses_its_place_w
 def test_a_record_counts_under_another_limit_only_if_no_episode_meets_either(old, new, counts):
     population = Population(Contestant(A, (Score(1, 3), Score(1, 9))), episode_limit=old)
     assert bool(population.under_limit(new).elite.record) == counts
+
+
+def test_a_challengers_record_is_forgotten_with_the_elites_and_its_episodes_count_against_a_new_limit():
+    population = Population(scored(A, 1), challenger=Contestant(B, (Score(2, 9),)), episode_limit=9)
+    for forgotten in (population.without_records(), population.under_limit(10), population.under_masking(True)):
+        assert (forgotten.elite, forgotten.challenger) == (scored(A), None)
+
+
+def test_the_offset_counts_in_every_choice():
+    # By return the order is B, C, D, E. Less 1 a step it is the reverse.
+    children, settings = played([B, C, D, E], [9, 8, 7, 6], [8, 6, 4, 2]), {"alive_bonus_offset": -1}
+    population, how = Population(scored(A, 0)), Selection(4, 3, 3, **settings)
+    assert genomes(population.ask_candidates(how, children, RNG)) == [A, E, D]
+
+    candidates = played([A, E, D], [9, 8, 7], [8, 6, 4])
+    assert population.tell(how, children, candidates, RNG)[0].parents == (D, E, C)
+    reranking = Selection(4, 3, 3, rerank_parents=True, **settings)
+    assert population.tell(reranking, children, candidates, RNG)[0].parents == (D, E, A)
+    without_replay = Selection(4, 1, n_elite_episodes=0, **settings)
+    assert population.tell(without_replay, children, NOBODY, RNG)[0].parents == (E,)
 
 
 def test_novelty_of_points_on_a_line():

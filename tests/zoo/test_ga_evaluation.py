@@ -8,7 +8,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
 
+from tests.deep_ga.helpers import drift_envs, small_ga
+from tests.helpers import weights
 from tests.zoo.helpers import run_folder, tiny_config
 
 LIFE = 5
@@ -73,3 +76,19 @@ def test_the_limit_that_a_trained_model_brings_along_holds(command, given, limit
     command(f"{train} -params max_episode_steps:{given}")
     command(f"{train} -i {run_folder('deep_ga', 1, 'Game-v0')}/Game-v0.zip")
     assert evaluated_lengths(2) == enjoyed_lengths(command) == {limit}
+
+
+@pytest.mark.parametrize("change", ["nothing", "weights", "statistics"])
+def test_an_elite_is_evaluated_again_once_it_acts_otherwise(change):
+    from sb3_extra.zoo._playing.evaluation import Evaluation
+
+    model = small_ga(VecNormalize(drift_envs())).learn(0)
+    evaluation = Evaluation(VecNormalize(drift_envs(), training=False), eval_freq=1, n_eval_episodes=1, verbose=0)
+    evaluation.init_callback(model)
+    evaluation.on_step()
+    if change == "weights":
+        model.policy.load_from_vector(weights(model) + 1)
+    elif change == "statistics":
+        model.env.obs_rms.mean += 1
+    evaluation.on_step()
+    assert len(evaluation.eval_env.get_attr("episodes")[0]) == (1 if change == "nothing" else 2)
