@@ -115,18 +115,20 @@ DeceptiveMaze-v0:
   archive_probability: 0.05
   policy_kwargs: {net_arch: [16]}
 
-# tuned, for this budget
+# tuned. Short episodes find a fast gait cheaply; whole ones, in the last third, let the elite's record weed out falls.
 HalfCheetah-v5: &half-cheetah
   policy: MlpPolicy
   n_envs: 16
-  n_timesteps: 5000000
+  n_timesteps: 30000000
   normalize: "dict(norm_obs=True, norm_reward=False)"
-  population_size: 48
-  n_parents: 3
-  mutation_std: lin_0.03
-  n_elite_candidates: 8
-  n_elite_episodes: 4
-  rerank_parents: true
+  recombination: true
+  population_size: 64
+  n_parents: 32
+  mutation_std: lin_0.06_to_0.02
+  max_episode_steps: lin_100_to_1500
+  n_elite_candidates: 2
+  n_elite_episodes: 8
+  n_record_episodes: 40
   policy_kwargs: "dict(net_arch=[64])"
 
 # untested
@@ -150,11 +152,21 @@ Swimmer-v5: &swimmer
 # untested
 Swimmer-v4: *swimmer
 
-# untested. Episodes differ in length here, so fewer slots waste fewer steps.
+# tuned. Episodes differ in length here, so fewer slots waste fewer steps.
 Hopper-v5: &may-fall
-  <<: *half-cheetah
+  policy: MlpPolicy
   n_envs: 4
-  n_timesteps: 20000000
+  n_timesteps: 4000000
+  normalize: {norm_obs: true, norm_reward: false}
+  recombination: true
+  population_size: 32
+  n_parents: 12
+  mutation_std: lin_0.05_to_0.012
+  alive_bonus_offset: -1
+  n_elite_candidates: 2
+  n_elite_episodes: 2
+  n_record_episodes: 12
+  policy_kwargs: {net_arch: [], squash_output: false}
 
 # untested
 Hopper-v4: *may-fall

@@ -46,26 +46,30 @@ InvertedPendulum-v5: *mujoco
 Pusher-v5: *mujoco
 Reacher-v5: *mujoco
 
-# From RL Zoo's ppo_lstm.yml.
-CartPoleNoVel-v1: &memory
+# tuned
+CartPoleNoVel-v1:
   policy: MlpLstmPolicy
-  n_envs: 8
-  n_timesteps: 100000
+  n_envs: 16
+  n_timesteps: 250000
   normalize: true
-  n_steps: 32
+  n_steps: 64
   batch_size: 256
-  n_epochs: 20
-  gamma: 0.98
-  gae_lambda: 0.8
-  learning_rate: lin_0.001
+  n_epochs: 6
+  gamma: 0.99
+  gae_lambda: 0.95
+  learning_rate: lin_0.002
   clip_range: lin_0.2
-  policy_kwargs: "dict(lstm_hidden_size=64, net_arch=[64], activation_fn=nn.ReLU, ortho_init=False)"
+  sequence_length: 16
+  policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32])"
 
 # tuned
 PendulumNoVel-v1:
-  <<: *memory
+  policy: MlpLstmPolicy
+  n_envs: 8
   n_timesteps: 200000
+  normalize: true
   n_steps: 512
+  batch_size: 256
   n_epochs: 10
   gamma: 0.9
   gae_lambda: 0.95
@@ -74,3 +78,4 @@ PendulumNoVel-v1:
   use_sde: true
   sde_sample_freq: 4
   sequence_length: 16
+  policy_kwargs: "dict(lstm_hidden_size=64, net_arch=[64], activation_fn=nn.ReLU, ortho_init=False)"

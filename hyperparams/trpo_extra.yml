@@ -120,15 +120,15 @@ CartPoleNoVel-v1: &memory
   <<: *default
   policy: MlpLstmPolicy
   n_envs: 16
-  n_timesteps: 150000
-  n_steps: 32
-  gamma: 0.98
-  gae_lambda: 0.8
-  target_kl: lin_0.02
+  n_timesteps: 290000
+  n_steps: 128
+  gamma: 0.99
+  gae_lambda: 0.95
+  target_kl: lin_0.03
   cg_max_steps: 10
-  cg_damping: 0.003
-  batch_size: 256
-  n_critic_updates: 5
+  cg_damping: 0.001
+  batch_size: 512
+  n_critic_updates: 4
   learning_rate: 0.003
   sequence_length: 16
   policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32])"
@@ -136,13 +136,11 @@ CartPoleNoVel-v1: &memory
 # tuned
 PendulumNoVel-v1:
   <<: *memory
-  n_envs: 8
-  n_timesteps: 290000
   n_steps: 200
-  gamma: 0.9
-  gae_lambda: 0.95
+  gamma: 0.98
+  gae_lambda: 0.9
   target_kl: lin_0.05
-  n_critic_updates: 10
-  use_sde: true
-  sde_sample_freq: 4
-  cg_damping: 0.001
+  cg_damping: 0.03
+  batch_size: 256
+  n_critic_updates: 6
+  policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32], log_std_init=0.4)"
