@@ -11,7 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
-from benchmarks._learning import objectives  # noqa: E402
+from benchmarks._learning import evolution, objectives  # noqa: E402
 from benchmarks._learning.records import BenchmarkError, Run  # noqa: E402
 from benchmarks._learning.runner import ONE_THREAD, run_all  # noqa: E402
 
@@ -46,16 +46,18 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("--hyperparams", nargs="+", action="extend", type=override, default=[], metavar="KEY:VALUE")
     run.add_argument("--n-timesteps", type=positive)
     run.set_defaults(action=run_matrix)
-    compare = commands.add_parser("objectives", help="make the runs that repeat Table 1 of the PPO paper")
-    compare.set_defaults(action=run_objectives)
-    for command in (run, compare):
+    ppo = commands.add_parser("objectives", help="make the runs that repeat Table 1 of the PPO paper")
+    ppo.set_defaults(action=run_comparison, runs=objectives.runs)
+    ga = commands.add_parser("evolution", help="make the runs that compare both kinds of GA with ARS")
+    ga.set_defaults(action=run_comparison, runs=evolution.runs)
+    for command in (run, ppo, ga):
         command.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="default: 0 1 2")
         command.add_argument("--jobs", type=positive, default=1, help="runs at a time, one thread each (default: 1)")
         command.add_argument("--eval-episodes", type=positive, default=50, help="default: 50")
     report = commands.add_parser("report", help="write the tables of docs/results.md and the plots under docs/img/")
     report.add_argument("--docs", type=Path, default=ROOT / "docs", help="folder of results.md and img/")
     report.set_defaults(action=write_docs)
-    for command in (run, compare, report):
+    for command in (run, ppo, ga, report):
         command.add_argument("--results", type=Path, default=ROOT / "benchmarks/results", help="folder of the records")
     return parser
 
@@ -70,8 +72,8 @@ def run_matrix(args: argparse.Namespace) -> None:
     make_runs([Run(*cell, args.label or "", overrides) for cell in cells], args)
 
 
-def run_objectives(args: argparse.Namespace) -> None:
-    make_runs(objectives.runs(dict.fromkeys(args.seeds)), args)
+def run_comparison(args: argparse.Namespace) -> None:
+    make_runs(args.runs(dict.fromkeys(args.seeds)), args)
 
 
 def make_runs(runs: list[Run], args: argparse.Namespace) -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import sys
 import time
 from pathlib import Path
@@ -17,6 +16,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
+from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra import ACER, PPO, TRPO  # noqa: E402
 
 ENV, N_ENVS, STEPS, EPISODES = "popgym:popgym-RepeatPreviousEasy-v0", 16, 150_000, 50
@@ -74,8 +74,7 @@ def main() -> None:
             runs.append(run(*cell))
             print(runs[-1], flush=True)
             RECORD.write_text("[\n" + ",\n".join(map(json.dumps, runs)) + "\n]\n", encoding="utf-8")
-    before, _, after = re.split(r"<!-- /?popgym -->", PAGE.read_text(encoding="utf-8"))
-    PAGE.write_text(f"{before}<!-- popgym -->\n{table(runs)}\n<!-- /popgym -->{after}", encoding="utf-8")
+    write_block(PAGE, "popgym", table(runs))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
 from benchmarks import speed_rows  # noqa: E402
+from benchmarks._pages import write_block  # noqa: E402
 from benchmarks.speed_rows import BARE, Contender, Row, Runner  # noqa: E402
 
 RECORDS = ROOT / "benchmarks/speed_results"
@@ -88,17 +89,21 @@ def measure(row: Row, repeats: int, scale: int, at_once: bool) -> dict[str, Any]
     }
 
 
+def ratios(ours: dict[str, Any], peer: dict[str, Any]) -> list[float]:
+    """Return our rate over the peer's, for each turn."""
+    return [a / b for a, b in zip(ours["steps_per_second"], peer["steps_per_second"], strict=True)]
+
+
 def table_lines(row: Row, record: dict[str, Any]) -> list[str]:
     (our_name, ours), *peers = record["results"].items()
     lines = []
     for name, result in [(our_name, ours), *peers]:
-        ratios = [a / b for a, b in zip(ours["steps_per_second"], result["steps_per_second"], strict=True)]
-        ratio = statistics.median(ratios)
+        turns = ratios(ours, result)
         cells = [
             f"`{row.name}`: {row.settings}" if result is ours else "",
             f"**{name}**" if result is ours else name,
             f"{statistics.median(result['steps_per_second']):,.0f}",
-            "" if result is ours else f"{ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+            "" if result is ours else f"{statistics.median(turns):.2f} ({min(turns):.2f} to {max(turns):.2f})",
             "" if name == BARE else f"{result['peak_mb']:.0f}",
         ]
         lines.append("| " + " | ".join(cells) + " |")
@@ -110,9 +115,7 @@ def write_page(rows: list[Row]) -> None:
     for row in rows:
         if (path := RECORDS / f"{row.name}.json").exists():
             lines += table_lines(row, json.loads(path.read_text()))
-    before, _, after = re.split(r"<!-- /?speed table -->", PAGE.read_text(encoding="utf-8"))
-    table = "\n".join(["<!-- speed table -->", *lines, "<!-- /speed table -->"])
-    PAGE.write_text(before + table + after, encoding="utf-8")
+    write_block(PAGE, "speed table", "\n".join(lines))
 
 
 def main() -> None:

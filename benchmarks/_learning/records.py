@@ -14,6 +14,8 @@ import yaml
 from sb3_extra.zoo._catalog import CLASS_NAMES, borrowed_configs, shipped_config, zoo_config
 
 Record = dict[str, Any]
+#: Entries for RL Zoo's own algorithms, on tasks that its files lack.
+_PEERS = Path(__file__).resolve().parent.parent / "peers"
 
 
 class BenchmarkError(Exception):
@@ -68,7 +70,7 @@ def config_files(algo: str) -> list[Path]:
     files = [shipped_config(algo), *borrowed_configs(algo)] if algo in CLASS_NAMES else [zoo_config(algo)]
     if not files[0].is_file():
         raise BenchmarkError(f"there are no hyperparameters for an algorithm named {algo!r}")
-    return files
+    return [*files, *_PEERS.glob(f"{algo}.yml")]
 
 
 def _entries(file: Path) -> dict[str, Any]:

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
-from . import objectives, plots, tables
+from . import evolution, objectives, plots, tables
 from .cells import Cell, gather
 from .records import BenchmarkError, read_all
 from .tasks import ENVS, GROUPS, Group
 
 BEGIN, END = "<!-- results:begin -->", "<!-- results:end -->"
+COSTS = "Seeds × steps, and the CPU time of a run:"
 LEGEND = (
-    "Each score is the final model's mean return over fresh deterministic episodes ({episodes}), as the mean ± the "
-    "standard deviation of three seeds unless it says otherwise. Plots show the return of training episodes: the mean "
-    "over seeds, in a band from the worst seed to the best."
+    "A score is the final model's mean return over fresh deterministic episodes ({episodes}), averaged over seeds. "
+    "The brackets are 95% bootstrap intervals, which so few seeds make too narrow. Plots show the return of training "
+    "episodes: the mean over seeds, in a band from the worst seed to the best."
 )
 
 
@@ -52,10 +53,13 @@ def _blocks(cells: list[Cell], docs: Path) -> Iterator[str]:
     for group in (*GROUPS, others):
         if shown := [cell for cell in main if cell.env in group.envs]:
             yield from (f"## {group.title}", tables.scores(shown, dict(zip(group.envs, group.published, strict=False))))
-            yield from ("Steps and CPU time of a run:", tables.costs(shown), *plot(group.name, shown, log_steps=True))
+            yield from (COSTS, tables.costs(shown), *plot(group.name, shown, log_steps=True))
     if compared := [cell for cell in cells if objectives.belongs(cell)]:
         yield from ("## PPO's objectives", *_comparison(compared), *plot("objectives", compared, log_steps=False))
-    variants = [cell for cell in cells if cell.label and cell not in compared]
+    if evolved := [cell for cell in cells if evolution.belongs(cell)]:
+        yield "## Evolution at equal steps"
+        yield from (tables.contenders(evolved, evolution.TITLES), *plot("evolution", evolved, log_steps=False))
+    variants = [cell for cell in cells if cell.label and cell not in compared + evolved]
     for algo in dict.fromkeys(cell.algo for cell in variants):
         shown = [cell for cell in variants if cell.algo == algo]
         yield from (f"## Variants of {algo}", tables.variants(shown), *plot(f"{algo}-variants", shown, log_steps=False))

@@ -1,25 +1,27 @@
 """Markdown tables of cells."""
 
 from collections.abc import Callable, Mapping
-from statistics import fmean, stdev
+
+import numpy as np
 
 from sb3_extra.zoo._study.markdown import table, text
+from sb3_extra.zoo._study.statistics import estimate
 
 from .cells import Cell, by_env
 from .objectives import OBJECTIVES, TASKS
 from .tasks import OURS, PEERS
 
 
-def _spread(scores: list[float], digits: int | None = None) -> str:
-    digits = int(abs(fmean(scores)) < 100) if digits is None else digits
-    return f"{fmean(scores):.{digits}f}" + (f" ± {stdev(scores):.{digits}f}" if len(scores) > 1 else "")
+def _mean(scores: list[float], digits: int | None = None) -> str:
+    """With the interval that ``sb3-extra compare`` gives."""
+    mean, interval = estimate(scores, np.mean)
+    digits = int(abs(mean) < 100) if digits is None else digits
+    spread = "(1 seed)" if interval is None else f"[{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]"
+    return f"{mean:.{digits}f} {spread}"
 
 
 def _score(cell: Cell) -> str:
-    if not cell.records:
-        return "not measured with this config"
-    count = len(cell.records)
-    return _spread([record["mean"] for record in cell.records]) + f" ({count} seed{'s' * (count > 1)})" * (count != 3)
+    return _mean([record["mean"] for record in cell.records]) if cell.records else "not measured with this config"
 
 
 def _cost(cell: Cell) -> str:
@@ -27,7 +29,7 @@ def _cost(cell: Cell) -> str:
         return ""
     steps = cell.mean("steps")
     shown = f"{steps / 1e6:.3g}M" if steps >= 999_500 else f"{steps / 1e3:.3g}k"
-    return f"{shown}, {cell.mean('cpu_seconds'):.0f} s"
+    return f"{len(cell.records)} × {shown}, {cell.mean('cpu_seconds'):.0f} s"
 
 
 def _grid(cells: list[Cell], describe: Callable[[Cell], str], published: Mapping[str, int]) -> str:
@@ -47,14 +49,25 @@ def scores(cells: list[Cell], published: Mapping[str, int]) -> str:
 
 
 def costs(cells: list[Cell]) -> str:
-    """The mean steps and CPU time of a run."""
+    """The seeds, and the mean steps and CPU time of a run."""
     return _grid(cells, _cost, {})
 
 
 def variants(cells: list[Cell]) -> str:
     """The variants of one algorithm."""
     rows = [[text(cell.env), text(cell.name), text(cell.overrides), _score(cell), _cost(cell)] for cell in cells]
-    return table(["Task", "Variant", "Changed", "Score", "Steps, CPU time"], rows)
+    return table(["Task", "Variant", "Changed", "Score", "Seeds × steps, CPU time"], rows)
+
+
+def contenders(cells: list[Cell], titles: Mapping[str, str]) -> str:
+    """One row a label, with its score and its cost on each task."""
+    envs = list(by_env(cells))
+    texts = {(cell.label, cell.env): (_score(cell), _cost(cell)) for cell in cells}
+    rows = [
+        [title, *(each for env in envs for each in texts.get((label, env), ("not measured", "")))]
+        for label, title in titles.items()
+    ]
+    return table(["Method", *(each for env in envs for each in (env, "Seeds × steps, CPU time"))], rows)
 
 
 def comparison(cells: list[Cell], normalized: dict[str, list[float]]) -> str:
@@ -64,7 +77,7 @@ def comparison(cells: list[Cell], normalized: dict[str, list[float]]) -> str:
         [
             objective.title,
             *(texts.get((objective.label, env), "not measured") for env in TASKS),
-            _spread(normalized[objective.label], digits=2) if normalized.get(objective.label) else "",
+            _mean(normalized[objective.label], digits=2) if normalized.get(objective.label) else "",
             f"{objective.published:.2f}",
         ]
         for objective in OBJECTIVES

@@ -21,13 +21,14 @@ class Group:
     published: list[int] = field(default_factory=list)
 
 
+MUJOCO = Group(
+    "mujoco",
+    "MuJoCo",
+    ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Swimmer-v5", "Humanoid-v5"],
+    [5819, 3372, 4502, 3568, 359, 1726],
+)
 GROUPS = [
-    Group(
-        "mujoco",
-        "MuJoCo",
-        ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Swimmer-v5", "Humanoid-v5"],
-        [5819, 3372, 4502, 3568, 359, 1726],
-    ),
+    MUJOCO,
     Group(
         "small",
         "Small tasks",

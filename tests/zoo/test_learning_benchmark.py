@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import learning
-from benchmarks._learning import objectives, records, runner
+from benchmarks import headlines, learning
+from benchmarks._learning import evolution, objectives, records, runner
 from benchmarks._learning.records import Run
 from benchmarks._learning.report import BEGIN, END
 
@@ -96,8 +96,10 @@ def test_the_report_gives_each_score_once_and_keeps_the_rest_of_the_page(shipped
     bench("report --docs docs")
     text = page.read_text()
     assert text.startswith(f"before\n{BEGIN}") and text.endswith(f"{END}\nafter\n") and "old numbers" not in text
-    assert "| acer | 495 ± 5 |\n| npg | 494 ± 5 |\n| acktr | 500 (1 seed) |\n" in text and text.count("495") == 1
-    assert "| acer | 100k, 9 s |" in text and "| deep_ga | not measured with this config |" in text
+    # One resample in 27 holds only the worst seed, which is more than 2.5% of them.
+    assert "| acer | 495 [490, 500] |\n| npg | 494 [489, 499] |\n| acktr | 500 (1 seed) |\n" in text
+    assert text.count("495") == 1
+    assert "| acer | 3 × 100k, 9 s |" in text and "| deep_ga | not measured with this config |" in text
     assert text.index("| ratio-4 | replay_ratio:4 | 4.0 ") < text.index(r"| ratio-16 | note:a\|\<b\> | 16.0 ")
     images = sorted(image.name for image in Path("docs/img").iterdir())
     assert images == ["learning-acer-variants.png", "learning-small.png"]
@@ -151,8 +153,8 @@ def test_objectives_are_scaled_from_random_play_to_the_best_run(shipped, random_
     add_record(Run("ppo_penalty", objectives.TASKS[0], 1, "clipping", {"clip_range": "0.5"}), 5000)
     bench("report --docs docs")
     comparison, _, variants = Path("docs/results.md").read_text().partition("## Variants of ppo_penalty")
-    assert f"| Clipping, ε = 0.2 | {row} | 0.82 |" in comparison and verdict in comparison
-    assert "| No clipping or penalty | 100 (1 seed) | -90.0 (1 seed) | -0.50 | -0.39 |" in comparison
+    assert f"| Clipping, ε = 0.2 | {row} (1 seed) | 0.82 |" in comparison and verdict in comparison
+    assert "| No clipping or penalty | 100 (1 seed) | -90.0 (1 seed) | -0.50 (1 seed) | -0.39 |" in comparison
     assert "| clipping | clip_range:0.5 | 5000 (1 seed) |" in variants and "no-penalty" not in variants
 
 
@@ -162,7 +164,7 @@ def test_objectives_share_one_best_run_over_the_seeds_that_all_have(shipped, ran
     add_objectives([[5000], []], seed=2)
     bench("report --docs docs")
     text = Path("docs/results.md").read_text()
-    assert "| 0.75 ± 0.35 | 0.82 |" in text and "| 0.50 ± 0.00 | 0.74 |" in text
+    assert "| 0.75 [0.50, 1.00] | 0.82 |" in text and "| 0.50 [0.50, 0.50] | 0.74 |" in text
 
 
 def test_an_unfinished_comparison_gets_no_verdict(shipped, random_returns):
@@ -172,6 +174,33 @@ def test_an_unfinished_comparison_gets_no_verdict(shipped, random_returns):
     assert "| Fixed β = 3 | 500 (1 seed) | not measured |  | 0.72 |" in text and "order" not in text
 
 
+def test_evolution_is_compared_at_equal_steps_and_ars_has_zoos_settings():
+    for run in evolution.runs([0]):
+        assert run.config()["n_timesteps"] == evolution.STEPS[run.env]
+        assert (
+            run.config().get("recombination") in {"paper": ["False"], "recombination": [True], "ars": [None]}[run.label]
+        )
+    for env in evolution.STEPS:
+        ours, zoos = (Run("ars", name, 0).config() for name in (env, env.replace("-v5", "-v4")))
+        assert all(ours[key] == zoos[key] for key in ours.keys() - {"normalize"})
+        assert zoos.keys() - ours.keys() == {"n_envs", "alive_bonus_offset"}
+
+
+def test_evolution_has_a_table_of_its_own(shipped):
+    for run, mean in zip(evolution.runs([0]), [3000, 5000, 2000, 340], strict=False):
+        add_record(run, mean)
+    bench("report --docs docs")
+    text = Path("docs/results.md").read_text()
+    assert "| The paper's GA | 3000 (1 seed) | 1 × 100k, 9 s | 340 (1 seed) | 1 × 100k, 9 s |" in text
+    assert "| Recombination | 5000 (1 seed) | 1 × 100k, 9 s | not measured |  |" in text and "Variants" not in text
+
+
 def test_random_play_loses_about_the_expected_control_cost_and_distance():
     # 50 steps, each costing 2 · E[u²] = 2/3, and a distance of at most 0.41.
     assert -50 * (2 / 3 + 0.41) < objectives.random_return("Reacher-v5") < -50 * 2 / 3
+
+
+@pytest.mark.parametrize("block", ["speeds", "scores"])
+def test_the_readme_has_the_recorded_figures(block):
+    expected = f"<!-- {block} -->\n\n{getattr(headlines, block)()}\n\n<!-- /{block} -->"
+    assert expected in (headlines.ROOT / "README.md").read_text("utf-8"), "run benchmarks/headlines.py"

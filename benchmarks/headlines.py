@@ -1,0 +1,55 @@
+"""Write the README's figures from the records of speed.py and learning.py."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from statistics import median
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))
+
+from benchmarks import speed  # noqa: E402
+from benchmarks._learning import tables  # noqa: E402
+from benchmarks._learning.cells import gather  # noqa: E402
+from benchmarks._learning.records import read_all  # noqa: E402
+from benchmarks._learning.tasks import MUJOCO  # noqa: E402
+from benchmarks._pages import write_block  # noqa: E402
+from sb3_extra.zoo._study.markdown import table  # noqa: E402
+
+#: A row of speed.py, what it runs, and the peer to name.
+SPEEDS = [
+    ("ppo-cartpole-8", "CartPole", "SB3 PPO"),
+    ("ppo-cheetah-8", "HalfCheetah", "SB3 PPO"),
+    ("ppo-cheetah-8", "HalfCheetah", "SBX PPO"),
+    ("trpo-cheetah-8", "HalfCheetah", "sb3-contrib TRPO"),
+    ("policy-masks", "Action masks", "sb3-contrib MaskablePPO"),
+    ("policy-lstm", "An LSTM", "sb3-contrib RecurrentPPO"),
+    ("rltools-same-env", "Pendulum", "RLtools PPO"),
+]
+ALGOS = ("ppo_penalty", "acer", "trpo_extra", "acktr")
+
+
+def speeds() -> str:
+    rows = []
+    for row, task, peer in SPEEDS:
+        results = json.loads((speed.RECORDS / f"{row}.json").read_bytes())["results"]
+        ours = next(iter(results))
+        rows.append([f"`{ours}`", task, peer, f"{median(speed.ratios(results[ours], results[peer])):.1f}"])
+    return table(["Ours", "On", "Peer", "Times as fast"], rows)
+
+
+def scores() -> str:
+    cells = gather(read_all(ROOT / "benchmarks/results"))
+    shown = [cell for cell in cells if cell.algo in ALGOS and cell.env in MUJOCO.envs and not cell.label]
+    return tables.scores(shown, dict(zip(MUJOCO.envs, MUJOCO.published, strict=True)))
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    write_block(ROOT / "README.md", "speeds", speeds())
+    write_block(ROOT / "README.md", "scores", scores())
+
+
+if __name__ == "__main__":
+    main()
