@@ -137,10 +137,9 @@ CartPoleNoVel-v1: &memory
 PendulumNoVel-v1:
   <<: *memory
   n_steps: 200
-  gamma: 0.98
   gae_lambda: 0.9
   target_kl: lin_0.05
   cg_damping: 0.03
   batch_size: 256
-  n_critic_updates: 6
-  policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32], log_std_init=0.4)"
+  n_critic_updates: 8
+  policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32], log_std_init=0.7)"
