@@ -118,7 +118,6 @@ PendulumNoVel-v1:
   n_envs: 16
   n_timesteps: 290000
   n_steps: 10
-  gamma: 0.95
-  learning_rate: lin_4e-3
+  gamma: 0.92
   delta: 0.1
   policy_kwargs: dict(lstm_hidden_size=32, net_arch=[64], log_std_init=0.2)
