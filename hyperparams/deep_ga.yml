@@ -89,7 +89,7 @@ MountainCarContinuous-v0:
 LunarLander-v3:
   policy: MlpPolicy
   n_envs: 4
-  n_timesteps: 2000000
+  n_timesteps: 5000000
   recombination: true
   population_size: 32
   n_parents: 8
