@@ -85,21 +85,23 @@ MountainCarContinuous-v0:
   mutation_std: lin_1.0
   max_episode_steps: 500
 
-# tuned
+# tuned. A cost for each step keeps the lander from hovering until the limit.
 LunarLander-v3:
   policy: MlpPolicy
   n_envs: 4
-  n_timesteps: 5000000
+  n_timesteps: 3500000
+  normalize: {norm_obs: true, norm_reward: false}
   recombination: true
-  population_size: 32
-  n_parents: 8
-  mutation_std: lin_0.4
+  population_size: 64
+  n_parents: 24
+  mutation_std: lin_0.2_to_0.05
+  alive_bonus_offset: -0.2
   n_elite_candidates: 2
   n_elite_episodes: 4
   n_record_episodes: 16
   common_env_seeds: true
   max_episode_steps: 400
-  policy_kwargs: "dict(net_arch=[])"
+  policy_kwargs: {net_arch: [16]}
 
 # tuned. The maze has no randomness, so playing an episode again would tell nothing new.
 DeceptiveMaze-v0:
