@@ -20,6 +20,7 @@ sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is instal
 
 from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra import ACER  # noqa: E402
+from sb3_extra.zoo._study import markdown  # noqa: E402
 
 GAMES, RATIOS, SEEDS = ("breakout", "space_invaders"), (0, 1, 4, 8), (0, 1, 2)
 N_ENVS, STEPS, INTERVAL, LONGEST_EPISODE = 16, 2_000_000, 40_000, 5_000
@@ -85,11 +86,11 @@ def table(folder: Path) -> str:
         finals = read(folder, game, ratio, region, "scores")[:, -5:].mean(axis=1)
         return f"{finals.mean():.1f} ± {finals.std(ddof=1):.1f}"
 
-    lines = [f"| Replay ratio | | {' | '.join(map(str, RATIOS))} |", "|---|---|" + "--:|" * len(RATIOS)]
-    for game, region in product(GAMES, (True, False)):
-        cells = game.replace("_", " ").title(), "trust region" if region else "none"
-        lines.append(f"| {' | '.join([*cells, *(cell(game, ratio, region) for ratio in RATIOS)])} |")
-    return "\n".join(lines)
+    rows = [
+        [game.replace("_", " ").title(), "trust region" if region else "none", *(cell(game, r, region) for r in RATIOS)]
+        for game, region in product(GAMES, (True, False))
+    ]
+    return markdown.table(["Replay ratio", "", *map(str, RATIOS)], rows)
 
 
 def main() -> None:

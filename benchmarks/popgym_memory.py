@@ -18,6 +18,7 @@ sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is instal
 
 from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra import ACER, PPO, TRPO  # noqa: E402
+from sb3_extra.zoo._study import markdown  # noqa: E402
 
 ENV, N_ENVS, STEPS, EPISODES = "popgym:popgym-RepeatPreviousEasy-v0", 16, 150_000, 50
 RECORD, PAGE = ROOT / "benchmarks/results/popgym_memory.json", ROOT / "docs/memory.md"
@@ -52,11 +53,11 @@ def table(runs: list[dict[str, Any]]) -> str:
             return ""
         return f"{fmean(values):.2f} ± {stdev(values):.2f}" if key == "score" else f"{fmean(values):.0f}"
 
-    lines = ["| Algorithm | With an LSTM | Its CPU time (s) | Without memory |", "|---|--:|--:|--:|"]
-    for name in ALGORITHMS:
-        cells = name, cell(name, True, "score"), cell(name, True, "cpu_seconds"), cell(name, False, "score")
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+    rows = [
+        [name, cell(name, True, "score"), cell(name, True, "cpu_seconds"), cell(name, False, "score")]
+        for name in ALGORITHMS
+    ]
+    return markdown.table(["Algorithm", "With an LSTM", "Its CPU time (s)", "Without memory"], rows)
 
 
 def main() -> None:
