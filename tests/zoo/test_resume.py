@@ -76,6 +76,22 @@ def test_a_resumed_run_stays_normalised_if_the_flag_is_not_repeated(command):
     assert n_observations(run_folder("ppo_penalty", 2) / "CartPole-v1/vecnormalize.pkl") == 2 * (2 + 32)
 
 
+def test_a_run_without_normalisation_goes_on_so_under_a_config_that_has_gained_it(command):
+    flags = tiny_config("ppo_penalty")
+    command(f"train {flags} -n 32")
+    command(f"train {flags} -n 32 -i {RUN}/CartPole-v1.zip -params normalize:true")
+    assert saved_config("ppo_penalty", 2)["normalize"] is False
+    assert not (run_folder("ppo_penalty", 2) / "CartPole-v1/vecnormalize.pkl").exists()
+
+
+def test_a_ga_that_reranked_goes_on_under_a_config_that_recombines(command):
+    flags = f"{tiny_config('deep_ga')} -n 400 -params population_size:4 n_parents:2 n_elite_candidates:2"
+    command(f"train {flags} n_elite_episodes:1 rerank_parents:true")
+    command(f"train {flags} recombination:true -i {run_folder('deep_ga')}/CartPole-v1.zip")
+    model = algorithm("deep_ga").load(run_folder("deep_ga", 2) / "CartPole-v1.zip")
+    assert (model.recombination, model.rerank_parents) == (True, False)
+
+
 def test_a_model_without_its_statistics_is_not_resumed_with_fresh_ones(command, refusal):
     flags = tiny_config("ppo_penalty", normalize=True)
     command(f"train {flags} -n 32")

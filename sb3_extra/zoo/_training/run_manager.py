@@ -23,7 +23,7 @@ from sb3_extra.zoo._config.lookup import config_of
 from sb3_extra.zoo._errors import UsageError, describe, warn
 from sb3_extra.zoo._logs import checkpoints
 from sb3_extra.zoo._logs.checkpoints import Moment
-from sb3_extra.zoo._logs.folders import claim, locked, write_bytes, write_record
+from sb3_extra.zoo._logs.folders import claim, locked, read_record, subfolder_of, write_bytes, write_record
 from sb3_extra.zoo._playing.evaluation import Evaluation
 from sb3_extra.zoo._training.env_manager import EnvFactory, EnvManager
 from sb3_extra.zoo._training.history import rewind_monitors, start_monitors_at, tensorboard_logger
@@ -32,6 +32,12 @@ from sb3_extra.zoo._training.stopping import close_quietly, handling_stops
 from sb3_extra.zoo._training.trained import record_what_applies
 
 FIXED_BY_THE_MODEL = ("policy", "policy_kwargs")
+
+
+def _was_run_unnormalized(model: Path) -> bool:
+    """Tell whether the model's run folder says so. A model on its own may only have lost its statistics."""
+    subfolder = subfolder_of(model.parent)
+    return subfolder is not None and not read_record(subfolder / "config.yml").get("normalize")
 
 
 class RunManager(EnvManager):
@@ -80,6 +86,9 @@ class RunManager(EnvManager):
                 warn(f"normalize: false cannot apply to {self.trained_agent}, which was trained normalised")
             settings["normalize"] = saved["normalize"] = settings.get("normalize") or True
             print(f"Normalisation statistics: {self._statistics}")
+        elif settings.get("normalize") and _was_run_unnormalized(Path(self.trained_agent)):
+            warn(f"normalize cannot apply to {self.trained_agent}, which was trained without")
+            settings["normalize"] = saved["normalize"] = False
         elif settings.get("normalize"):
             expected = Path(self.trained_agent).parent / self.env_name / checkpoints.FINAL_STATISTICS
             raise UsageError(
@@ -150,6 +159,8 @@ class RunManager(EnvManager):
         print(f"Loading {self.trained_agent}")
         path = Path(self.trained_agent)
         fixed: dict[str, Any] = {key: hyperparams.pop(key) for key in FIXED_BY_THE_MODEL if key in hyperparams}
+        if hyperparams.get("recombination"):  # A saved rerank_parents belongs to the paper's GA, and would be refused.
+            hyperparams.setdefault("rerank_parents", False)
         flags: dict[str, Any] = {"seed": self.seed, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
         model: Any = ALGOS[self.algo].load(path, env=env, device=self.device, **flags, **hyperparams)
         if issubclass(ALGOS[self.algo], ARS):  # Its own load restores the policy, but goes on searching from zero.
