@@ -86,8 +86,9 @@ class KFAC(th.optim.Optimizer):
         )
         estimates: dict[th.Tensor, dict[str, th.Tensor]] = {}
         for layer, each in calls.items():
-            inputs = th.cat([input_rows(layer, inputs) for inputs, _ in each])
-            outputs = th.cat([output_rows(layer, next(gradients)) for _ in each])
+            dtype = layer.weight.dtype  # under autocast, a layer's inputs and outputs have less precision
+            inputs = th.cat([input_rows(layer, inputs.to(dtype)) for inputs, _ in each])
+            outputs = th.cat([output_rows(layer, next(gradients).to(dtype)) for _ in each])
             estimates[layer.weight] = dict(zip("ag", factors(inputs, outputs, batch_size), strict=True))
         for parameter in others:
             # The samples' gradients are independent with mean zero, so the square of their sum estimates Σ g².

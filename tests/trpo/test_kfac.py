@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import NatureCNN
 from torch import nn
 
 from sb3_extra import ACKTR
+from sb3_extra.common.torch_layers import BFloat16CNN
 from sb3_extra.trpo import _kronecker
 from sb3_extra.trpo._kfac import KFAC, recording_calls
 from sb3_extra.trpo._kronecker import damped_inverses
-from tests.helpers import History, KLMeter, SmallExtractor, collect, toy_envs, weights
+from tests.helpers import IMAGE, History, KLMeter, SmallExtractor, collect, toy_envs, weights
 
 BOX = spaces.Box(-1, 1, (3,), np.float32)
 
@@ -164,3 +166,40 @@ def test_acktr_steps_alike_with_a_sketch_that_has_room_for_all_rows(monkeypatch)
     actual, state = trained()
     assert state["a"].shape == (49, 91)
     assert np.linalg.norm(actual - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+def test_a_sketch_that_overstates_its_diagonal_has_a_positive_inverse():
+    sketch = th.tensor([[1.0, 1.0, 3.0], [2.0, 0.0, 1.0]])
+    inverse = damped_inverses(sketch, th.tensor([[5 / 3]]), 0.01)[0]
+    expected = th.tensor([[4.0, 0, 2], [0, 1, 0], [2, 0, 3]]) + 0.1 * th.eye(3)
+    th.testing.assert_close(_kronecker.times_inverse(expected, inverse), th.eye(3), atol=1e-4, rtol=0)
+
+
+def test_a_batch_that_is_not_finite_is_left_out_of_a_wide_factor(monkeypatch):
+    monkeypatch.setattr(_kronecker, "WIDEST_SQUARE", 80)
+    assert not observed(nn.Linear(90, 2), th.full((5, 90), th.nan), th.ones(5, 2)).state
+
+
+def test_a_file_with_a_wide_square_factor_goes_on_with_a_sketch(monkeypatch, tmp_path):
+    env = toy_envs(observation_space=spaces.Box(0, 1, (90,)))
+    ACKTR("MlpPolicy", env, n_steps=4, kfac_update=2, seed=0).learn(8).save(tmp_path / "model")
+    monkeypatch.setattr(_kronecker, "WIDEST_SQUARE", 80)
+    model = ACKTR.load(tmp_path / "model", env)
+    history = History(model)
+    observations = th.as_tensor(model.learn(8).rollout_buffer.observations).reshape(8, 90)
+    sketch = model.policy.optimizer.state[model.policy.mlp_extractor.policy_net[0].weight]["a"].cpu()
+    th.testing.assert_close(sketch[0, :90], observations.square().mean(dim=0))
+    model.learn(8)
+    assert (history["train/actor_step_size"] > 0).all()
+
+
+def test_acktr_steps_alike_on_a_cnn_in_bfloat16():
+    def step(extractor):
+        network = {"features_extractor_class": extractor, "features_extractor_kwargs": {"features_dim": 16}}
+        env = toy_envs(observation_space=IMAGE)
+        model = ACKTR("CnnPolicy", env, n_steps=8, seed=0, policy_kwargs={**network, "net_arch": []})
+        before = weights(model)
+        return weights(model.learn(1)) - before
+
+    exact = step(NatureCNN)
+    assert np.linalg.norm(step(BFloat16CNN) - exact) < 0.3 * np.linalg.norm(exact)

@@ -280,3 +280,32 @@ def test_a_randomised_mujoco_model_is_restored():
     model.opt.gravity[2], model.body_mass[1], model.geom_friction[0, 0] = -3, 40, 9
     traveller.restore("then")
     assert (model.opt.gravity[2], model.body_mass[1], model.geom_friction[0, 0]) == before
+
+
+def test_a_lander_is_restored_in_a_later_episode_and_with_that_episodes_gravity():
+    class Heavier(gym.Wrapper):
+        def reset(self, **kwargs):
+            self.unwrapped.gravity -= 0.2
+            return super().reset(**kwargs)
+
+    env = make_vec_env("LunarLander-v3", seed=0, wrapper_class=Heavier, env_kwargs={"max_episode_steps": 10})
+    actions, traveller = random_actions(env, 30), TimeTraveller(env)
+    traveller.check()
+    env.reset()
+    play(env.step, actions[:15])  # only the first reset has a seed
+    traveller.save("then")
+    first = play(env.step, actions[15:])
+    traveller.restore("then")
+    np.testing.assert_array_equal(play(env.step, actions[15:]), first)
+
+
+def test_a_card_drawn_in_blackjack_is_put_back():
+    env = DummyVecEnv([lambda: gym.wrappers.FlattenObservation(gym.make("Blackjack-v1"))])
+    env.reset()
+    traveller, table = TimeTraveller(env), env.envs[0].unwrapped
+    table.player, table.dealer = [2, 3], [2, 2]
+    traveller.save("then")
+    for hit in (1, 0):
+        env.step(np.array([hit]))
+        traveller.restore("then")
+        assert (table.player, table.dealer) == ([2, 3], [2, 2])
