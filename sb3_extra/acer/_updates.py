@@ -181,7 +181,10 @@ class DuelingUpdate(Update):
         if self.log_std is not None:
             now, space = self.log_std.clone(), cast(spaces.Box, self.action_space)
             # Past half of the range, a larger σ changes little that the env sees, and the entropy bonus has no end.
-            widest = now.new_tensor((space.high - space.low).ravel() / 2).log().maximum(now)
+            halves = now.new_tensor((space.high - space.low).ravel() / 2)
+            if now.numel() != len(halves):  # a custom policy's actions may share a σ
+                halves = halves.max()
+            widest = halves.log().maximum(now)
             # Momentum and weight decay would move a fixed σ even without a gradient.
             self._log_std_bounds = (None, widest) if self.learn_std else (now, now)
 

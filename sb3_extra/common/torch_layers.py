@@ -9,6 +9,9 @@ class BFloat16CNN(NatureCNN):
     SB3's ``NatureCNN``, computed in bfloat16. Its weights, its gradients and the features that it returns stay float32.
 
     It pays only on a device with bfloat16 instructions, and is far slower elsewhere.
+
+    Give ``net_arch=[]`` with it for the network of a default ``CnnPolicy``: SB3 puts two layers of 64 units after any
+    extractor but ``NatureCNN`` itself.
     """
 
     def forward(self, observations: th.Tensor) -> th.Tensor:

@@ -1,5 +1,7 @@
 """Replay under ``VecNormalize``."""
 
+import zipfile
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -132,3 +134,23 @@ def test_the_wrappers_are_as_they_were_for_callbacks_and_after_an_error():
     with pytest.raises(TypeError):
         model.learn(10)
     assert env.venv is inner
+
+
+@pytest.mark.parametrize("norm_reward", [True, False])
+def test_a_slight_change_to_a_reward_is_replayed_too(norm_reward):
+    def tax(hook):
+        hook.locals["rewards"][0] *= 0.9999
+
+    model = collector(VecNormalize(toy_envs(length=9), norm_reward=norm_reward)).learn(10, Hook(tax))
+    assert contents(model).as_seen.tolist() == [True] * 5 + [False] * 5
+    np.testing.assert_array_equal(replayed_whole(model).rewards[:5], model.rollout_buffer.rewards[:, 0])
+
+
+def test_the_rewards_in_a_file_without_as_seen_are_normalised_anew(tmp_path):
+    model = collector(VecNormalize(counting_envs(2))).learn(10)
+    model.save_replay_buffer(tmp_path / "new.pkl")
+    with zipfile.ZipFile(tmp_path / "new.pkl") as new, zipfile.ZipFile(tmp_path / "old.pkl", "w") as old:
+        for name in set(new.namelist()) - {"0/as_seen.npy"}:
+            old.writestr(name, new.read(name))
+    model.load_replay_buffer(tmp_path / "old.pkl")
+    np.testing.assert_allclose(replayed_whole(model).rewards, model.env.normalize_reward(contents(model).rewards))

@@ -80,3 +80,16 @@ def test_acer_trains_and_reloads_the_bfloat16_cnn(tmp_path):
     loaded = ACER.load(tmp_path / "model")
     assert type(loaded.policy.features_extractor) is BFloat16CNN
     assert weights(loaded) == pytest.approx(weights(model)) and (weights(model) != before).mean() > 0.1
+
+
+def test_the_bfloat16_cnn_sees_a_step_taken_inside_the_callers_autocast():
+    network, frames = BFloat16CNN(spaces.Box(0, 255, (1, 36, 36), np.uint8), 4), th.ones(1, 1, 36, 36)
+    with th.autocast("cpu", th.bfloat16):
+        network(frames)
+        th.nn.init.constant_(network.linear[0].bias, 100)
+        assert network(frames).min() > 50
+
+
+def test_with_an_empty_net_arch_the_bfloat16_cnn_makes_the_default_network():
+    rounded = make(features_extractor_class=BFloat16CNN, net_arch=[])
+    np.testing.assert_array_equal(weights(rounded), weights(make()))

@@ -1,3 +1,5 @@
+import itertools
+import sys
 import tracemalloc
 
 import numpy as np
@@ -117,3 +119,43 @@ def test_the_buffer_holds_nothing_beside_its_arrays():
     snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/sb3_extra/acer/*")])
     tracemalloc.stop()
     assert sum(trace.size for trace in snapshot.traces) < 20_000 < model.replay_buffer.nbytes
+
+
+def is_interrupted_in_adding(buffer, segments, n_events):
+    """Press Ctrl-C after so many of the buffer's calls, lines and returns, if it has that many."""
+    events, earlier = itertools.count(), sys.gettrace()
+
+    def trace(frame, *_):
+        if not frame.f_code.co_filename.endswith(("ring.py", "_replay.py")):
+            return None
+        if next(events) == n_events:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        buffer.add(segments)
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(earlier)
+    return False
+
+
+@pytest.mark.parametrize(("buffer_size", "n_before"), [(17, 0), (17, 2), (7, 2)])
+def test_ctrl_c_at_any_line_of_an_addition_leaves_every_row_whole(buffer_size, n_before):
+    model, rollouts = collector(counting_envs(2)), []
+    for _ in range(n_before + 2):
+        collect(model)
+        rollouts.append(model._fresh)
+    for n_events in itertools.count():
+        buffer = type(model.replay_buffer)(buffer_size)
+        for each in rollouts[:n_before]:
+            buffer.add(each)
+        if not is_interrupted_in_adding(buffer, rollouts[-2], n_events):
+            break
+        held = list(buffer.chunks(2**30))
+        buffer.add(rollouts[-1])
+        for each in (*held, *buffer.chunks(2**30)):
+            assert_true_to_the_env(each)
+    assert n_events > 50

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_extra import ACER
+from sb3_extra.acer import MlpPolicy
 from tests.helpers import Hook, toy_envs, weights
 
 both_paths = pytest.mark.parametrize("fast_path", [True, False])
@@ -80,3 +81,31 @@ def test_a_learned_std_stops_at_half_of_each_actions_range(fast_path):
     settings = {"n_steps": 4, "learning_starts": 0, "ent_coef": 100.0, "trust_region": False, "fast_path": fast_path}
     model = ACER("MlpPolicy", env, 0.1, learn_std=True, seed=0, **settings).learn(64)
     np.testing.assert_allclose(model.policy.log_std.detach().cpu().exp(), [1, 3], rtol=1e-5)
+
+
+@both_paths
+@pytest.mark.parametrize("ent_coef", [100.0, -100.0])
+def test_a_std_that_starts_beyond_half_of_the_range_may_only_shrink(ent_coef, fast_path):
+    settings = {"ent_coef": ent_coef, "trust_region": False, "replay_ratio": 0, "fast_path": fast_path}
+    model = make(spaces.Box(-1, 1, (1,)), {"log_std_init": 2.0}, learning_rate=0.1, **settings).learn(1)
+    assert model.policy.log_std.item() == pytest.approx(2.0 if ent_coef > 0 else 1.9, abs=1e-3)
+
+
+@both_paths
+def test_weight_decay_moves_a_fixed_std_neither_up_nor_down(fast_path):
+    space = spaces.Box(np.float32([-1, -10]), np.float32([1, 10]))
+    model = make(space, {"optimizer_kwargs": {"weight_decay": 1.0}}, learn_std=False, fast_path=fast_path)
+    np.testing.assert_allclose(model.learn(24).policy.log_std.detach().cpu().exp(), [0.3, 3], rtol=1e-6)
+
+
+def test_a_std_that_all_actions_share_stops_at_half_of_the_widest_range():
+    class SharedStd(MlpPolicy):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.log_std = th.nn.Parameter(th.zeros(1))
+            self.optimizer = th.optim.Adam(self.parameters())
+
+    env = toy_envs(action_space=spaces.Box(np.float32([-1, 0]), np.float32([1, 6])))
+    settings = {"n_steps": 4, "learning_starts": 0, "ent_coef": 100.0, "trust_region": False}
+    model = ACER(SharedStd, env, 0.1, learn_std=True, seed=0, **settings).learn(64)
+    assert model.policy.log_std.exp().item() == pytest.approx(3)
