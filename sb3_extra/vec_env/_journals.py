@@ -8,14 +8,32 @@ import copy
 import math
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-#: A method's name, its arguments and its keywords.
-Call = tuple[str, tuple[Any, ...], dict[str, Any]]
-
 _JOURNAL = "_sb3_extra_journal"
+
+
+class Call(NamedTuple):
+    """A call, with what it found. Between two calls, a wrapper may draw from the generator or change a setting."""
+
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    random_state: dict[str, Any]
+    numbers: dict[str, Any]
+
+    @classmethod
+    def to(cls, env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
+        numbers = {key: value for key, value in vars(env).items() if isinstance(value, (int, float, np.number))}
+        kwargs = copy.deepcopy(kwargs) if kwargs else kwargs
+        return cls(name, tuple(map(copy.copy, args)), kwargs, env.np_random.bit_generator.state, numbers)
+
+    def make(self, env: Any) -> None:
+        vars(env).update(self.numbers)
+        env.np_random.bit_generator.state = self.random_state
+        getattr(env, self.name)(*self.args, **self.kwargs)
 
 
 class Journal:
@@ -34,7 +52,7 @@ class Journal:
         method = getattr(env, name)
 
         def call_and_note(env: Any, *args: Any, **kwargs: Any) -> Any:
-            journal = cls._with(env, (name, tuple(map(copy.copy, args)), copy.deepcopy(kwargs) if kwargs else kwargs))
+            journal = cls._with(env, Call.to(env, name, args, kwargs))
             result = method(*args, **kwargs)
             vars(env)[_JOURNAL] = journal
             return result
@@ -47,29 +65,22 @@ class Journal:
         raise NotImplementedError
 
 
-def _make(env: Any, call: Call) -> None:
-    name, args, kwargs = call
-    getattr(env, name)(*args, **kwargs)
-
-
 @dataclass(frozen=True)
 class EpisodeJournal(Journal):
     """An episode's reset and actions, for an env whose only randomness is its ``np_random``."""
 
-    random_state: dict[str, Any]
     calls: tuple[Call, ...]
 
     @classmethod
     def _with(cls, env: Any, call: Call) -> "EpisodeJournal | None":
-        if call[0] == "reset":
-            return cls(env.np_random.bit_generator.state, (call,))
+        if call.name == "reset":
+            return cls((call,))
         journal = cls.of(env)
-        return journal and cls(journal.random_state, (*journal.calls, call))
+        return journal and cls((*journal.calls, call))
 
     def replay(self, env: Any) -> None:
-        env.np_random.bit_generator.state = self.random_state
         for call in self.calls:
-            _make(env, call)
+            call.make(env)
 
 
 @dataclass(frozen=True)
@@ -93,4 +104,4 @@ class AtariJournal(Journal):
     def replay(self, env: Any) -> None:
         for state, call in self.entries:
             env.ale.restoreState(state)
-            _make(env, call)
+            call.make(env)

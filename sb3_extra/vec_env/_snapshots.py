@@ -5,6 +5,7 @@ Each ``save`` function returns the function that restores what it saw, which can
 """
 
 import copy
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from importlib import import_module
@@ -167,18 +168,31 @@ def _save_mujoco(env: Any, layers: Sequence[Any]) -> Restore:
     return restore
 
 
+def _motion(body: Any) -> tuple[float, ...]:
+    return (*body.position, body.angle, *body.linearVelocity, body.angularVelocity)
+
+
 def _save_lunar_lander(env: Any, layers: Sequence[Any]) -> Restore:
     """Box2D hides its solver's state, so the episode is played again from its start."""
     if (journal := EpisodeJournal.of(env)) is None:
         raise ValueError(
             f"VineTRPO cannot restore an episode of {type(env).__name__} that began before it; reset the env"
         )
-    restore_attributes = save_attributes(env, layers, ("world", "moon", "lander", "legs", "particles", "drawlist"))
+    bodies = ("world", "moon", "lander", "legs", "particles", "drawlist")
+    restore_attributes, motion = save_attributes(env, layers, bodies), _motion(env.lander)
 
     def restore() -> None:
         restore_attributes()  # for settings that a later reset has changed
         env.render_mode = None  # or the exhaust would be simulated too
+        for name, value in vars(env).items():  # a subclass's records must not get the episode twice
+            if name not in bodies and isinstance(value, list | dict | set | deque | np.ndarray):
+                vars(env)[name] = copy.copy(value)
         journal.replay(env)
         restore_attributes()
+        if _motion(env.lander) != motion:
+            raise ValueError(
+                f"VineTRPO cannot restore {type(env).__name__}: something other than its reset and its actions has "
+                f"moved the lander, such as a wrapper. {_INSTRUCTIONS}"
+            )
 
     return restore

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from gymnasium.envs.box2d.lunar_lander import heuristic
+from gymnasium.envs.box2d.lunar_lander import LunarLander, heuristic
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
@@ -73,7 +73,7 @@ def test_an_env_need_have_no_state_before_its_first_reset():
     assert model.learn(1).num_timesteps == 8 + 2 * 4 * 2
 
 
-@pytest.mark.parametrize("frameskip", [1, 4])
+@pytest.mark.parametrize("frameskip", [1, 4, (1, 4)])
 def test_sticky_actions_replay_exactly(frameskip):
     importlib.import_module("ale_py")
     settings = {"obs_type": "ram", "frameskip": frameskip, "repeat_action_probability": 0.5, "max_episode_steps": 70}
@@ -309,3 +309,56 @@ def test_a_card_drawn_in_blackjack_is_put_back():
         env.step(np.array([hit]))
         traveller.restore("then")
         assert (table.player, table.dealer) == ([2, 3], [2, 2])
+
+
+class Meddling(gym.Wrapper):
+    def __init__(self, env, meddle):
+        super().__init__(env)
+        self.meddle = meddle
+
+    def step(self, action):
+        self.meddle(self.unwrapped)
+        return super().step(action)
+
+
+class Curriculum(LunarLander):
+    def __init__(self):
+        super().__init__()
+        self.actions = []
+
+    def reset(self, **kwargs):
+        self.gravity += 1
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        self.actions.append(action)
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Meddling(LunarLander(), lambda env: env.np_random.random()),
+        lambda: Meddling(LunarLander(enable_wind=True), lambda env: setattr(env, "wind_power", env.wind_power + 1)),
+        Curriculum,
+    ],
+    ids=["draws", "settings", "subclass"],
+)
+def test_a_detour_leaves_a_customised_lander_as_it_was(make):
+    env, twin = (make_vec_env(make, seed=0) for _ in "ab")
+    actions, traveller = random_actions(env, 30), TimeTraveller(env)
+    traveller.check()
+    env.reset(), twin.reset()
+    play(env.step, actions[:20])
+    traveller.save("then")
+    with traveller.detour() as step:
+        traveller.restore("then")
+        step(actions[0])
+    np.testing.assert_array_equal(play(env.step, actions[20:]), play(twin.step, actions)[20:])
+    assert len({len(getattr(each.envs[0].unwrapped, "actions", ())) for each in (env, twin)}) == 1
+
+
+def test_a_lander_that_a_wrapper_pushes_is_refused():
+    env = Meddling(LunarLander(), lambda env: env.lander.ApplyForceToCenter((30.0, 0.0), True))
+    with pytest.raises(ValueError, match="moved the lander"):
+        VineTRPO("MlpPolicy", env, n_steps=4, branch_length=1).learn(1)
