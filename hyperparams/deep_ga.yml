@@ -154,19 +154,19 @@ Swimmer-v5: &swimmer
 # untested
 Swimmer-v4: *swimmer
 
-# tuned. Episodes differ in length here, so fewer slots waste fewer steps. A wide σ, and the fifth of the alive bonus
-# that is left, favour gaits that do not fall.
+# tuned. Episodes differ in length here, so fewer slots waste fewer steps. The whole alive bonus is cancelled: with a
+# part of it left, some seeds learn to stand still and then dive. A σ that stays wide favours gaits that do not fall.
 Hopper-v5: &may-fall
   policy: MlpPolicy
   n_envs: 8
-  n_timesteps: 4000000
+  n_timesteps: 10000000
   normalize: {norm_obs: true, norm_reward: false}
   recombination: true
   population_size: 48
   n_parents: 24
   mutation_std: lin_0.1_to_0.04
-  alive_bonus_offset: -0.8
-  n_elite_candidates: 2
+  alive_bonus_offset: -1.0
+  n_elite_candidates: 4
   n_elite_episodes: 4
   n_record_episodes: 24
   policy_kwargs: {net_arch: [], squash_output: false}
