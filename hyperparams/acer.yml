@@ -6,7 +6,7 @@ default: &default
   normalize: true
   learning_rate: lin_1e-3
 
-# Untested. The buffer takes 1.6 GB.
+# Untuned, and trained on Pong: see docs/acer.md. The buffer takes 1.6 GB.
 atari:
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
