@@ -53,11 +53,16 @@ MountainCar-v0:
   <<: *default
   ent_coef: 0.0
 
-# Untested.
+# Tuned. Only full throttle finds the goal by chance, so σ is far wider than the actions' range.
 MountainCarContinuous-v0:
   <<: *default
-  n_timesteps: 300000
-  policy_kwargs: dict(log_std_init=0.0)
+  n_envs: 32
+  n_timesteps: 600000
+  n_steps: 50
+  gamma: 0.995
+  replay_ratio: 2
+  learning_rate: lin_5e-4
+  policy_kwargs: dict(log_std_init=1.5, activation_fn=nn.Tanh)
 
 # Tuned.
 HalfCheetah-v5: &half_cheetah
