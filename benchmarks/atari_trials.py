@@ -1,4 +1,4 @@
-"""Try each shipped ``atari`` entry for 100k steps of Breakout: do its steps keep their size, and does its critic fit?"""
+"""Try each shipped ``atari`` entry on Breakout: do its steps keep their size, and does its critic fit?"""
 
 import argparse
 import json
