@@ -53,7 +53,7 @@ MountainCar-v0:
   <<: *default
   ent_coef: 0.0
 
-# Tuned. Only full throttle finds the goal by chance, so σ is far wider than the actions' range.
+# Tuned. Random actions find the goal most often at full throttle, so σ is far wider than the actions' range.
 MountainCarContinuous-v0:
   <<: *default
   n_envs: 32
