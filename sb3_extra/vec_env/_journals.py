@@ -6,6 +6,7 @@ A journal never changes. Each step puts a new one on the env, so a snapshot of t
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any, NamedTuple
@@ -18,22 +19,22 @@ _JOURNAL = "_sb3_extra_journal"
 class Call(NamedTuple):
     """A call, with what it found. Between two calls, a wrapper may draw from the generator or change a setting."""
 
-    name: str
+    method: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     random_state: dict[str, Any]
     numbers: dict[str, Any]
 
     @classmethod
-    def to(cls, env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
+    def to(cls, env: Any, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
         numbers = {key: value for key, value in vars(env).items() if isinstance(value, (int, float, np.number))}
         kwargs = copy.deepcopy(kwargs) if kwargs else kwargs
-        return cls(name, tuple(map(copy.copy, args)), kwargs, env.np_random.bit_generator.state, numbers)
+        return cls(method, tuple(map(copy.copy, args)), kwargs, env.np_random.bit_generator.state, numbers)
 
     def make(self, env: Any) -> None:
         vars(env).update(self.numbers)
         env.np_random.bit_generator.state = self.random_state
-        getattr(env, self.name)(*self.args, **self.kwargs)
+        self.method(*self.args, **self.kwargs)
 
 
 class Journal:
@@ -52,7 +53,7 @@ class Journal:
         method = getattr(env, name)
 
         def call_and_note(env: Any, *args: Any, **kwargs: Any) -> Any:
-            journal = cls._with(env, Call.to(env, name, args, kwargs))
+            journal = cls._with(env, name, Call.to(env, method, args, kwargs))
             result = method(*args, **kwargs)
             vars(env)[_JOURNAL] = journal
             return result
@@ -60,8 +61,8 @@ class Journal:
         return MethodType(call_and_note, env)
 
     @classmethod
-    def _with(cls, env: Any, call: Call) -> "Journal | None":
-        """Return the journal that ``env`` is to have after ``call``, which it has yet to make."""
+    def _with(cls, env: Any, name: str, call: Call) -> "Journal | None":
+        """Return the journal that ``env`` is to have after this call of ``name``, which it has yet to make."""
         raise NotImplementedError
 
 
@@ -72,8 +73,8 @@ class EpisodeJournal(Journal):
     calls: tuple[Call, ...]
 
     @classmethod
-    def _with(cls, env: Any, call: Call) -> "EpisodeJournal | None":
-        if call.name == "reset":
+    def _with(cls, env: Any, name: str, call: Call) -> "EpisodeJournal | None":
+        if name == "reset":
             return cls((call,))
         journal = cls.of(env)
         return journal and cls((*journal.calls, call))
@@ -95,7 +96,7 @@ class AtariJournal(Journal):
     entries: tuple[tuple[Any, Call], ...]
 
     @classmethod
-    def _with(cls, env: Any, call: Call) -> "AtariJournal":
+    def _with(cls, env: Any, name: str, call: Call) -> "AtariJournal":
         sticking = min(env.ale.getFloat("repeat_action_probability"), 0.99) ** np.min(env._frameskip)
         n_kept = math.ceil(math.log(1e-9, sticking))  # the chance that all their frames stuck
         earlier = journal.entries if (journal := cls.of(env)) else ()
