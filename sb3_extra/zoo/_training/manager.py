@@ -8,7 +8,9 @@ from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
+from optuna import Trial
 from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
@@ -43,6 +45,14 @@ class ExtraManager(RunManager):
                 raise
             misspelt = self._unknown_keyword() if isinstance(error, TypeError) else None
             raise misspelt or UsageError(f"with {self._entry.source}: {error}") from error
+
+    def objective(self, trial: Trial) -> float:
+        """Scale rewards by the trial's γ, as training from that trial will. Zoo would keep the config's."""
+        drawn = HYPERPARAMS_SAMPLER[self.algo](trial, self.n_actions, self.n_envs, {})  # A trial repeats its draws.
+        manager = copy.copy(self)  # Trials may run in threads.
+        if "gamma" in drawn:
+            manager.normalize_kwargs = {**self.normalize_kwargs, "gamma": drawn["gamma"]}
+        return super(ExtraManager, manager).objective(trial)
 
     def _unknown_keyword(self) -> UsageError | None:
         """After a failure, look for a name that the class behind a mapping of arguments does not have."""
