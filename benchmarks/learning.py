@@ -11,9 +11,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
-from benchmarks._learning import evolution, objectives  # noqa: E402
+from benchmarks._learning import evolution, objectives, tuning  # noqa: E402
 from benchmarks._learning.records import BenchmarkError, Run  # noqa: E402
 from benchmarks._learning.runner import ONE_THREAD, run_all  # noqa: E402
+from benchmarks._learning.tasks import OURS  # noqa: E402
 
 
 def positive(text: str) -> int:
@@ -54,6 +55,15 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="default: 0 1 2")
         command.add_argument("--jobs", type=positive, default=1, help="runs at a time, one thread each (default: 1)")
         command.add_argument("--eval-episodes", type=positive, default=50, help="default: 50")
+    tune = commands.add_parser("tune", help="search near a shipped entry with -optimize, and record the trials")
+    tune.add_argument("--algo", required=True, choices=OURS)
+    tune.add_argument("--env", required=True)
+    tune.add_argument("--space", required=True, type=tuning.space, help="YAML: a list of values for each argument")
+    tune.add_argument("--hyperparams", nargs="+", action="extend", type=override, default=[], metavar="KEY:VALUE")
+    tune.add_argument("--n-trials", type=positive, default=12, help="default: 12")
+    tune.add_argument("--seed", type=int, default=tuning.FIRST_SEED, help=f"{tuning.FIRST_SEED} or more")
+    tune.add_argument("--results", type=Path, default=ROOT / "benchmarks/searches", help="folder of the records")
+    tune.set_defaults(action=run_search)
     report = commands.add_parser("report", help="write the tables of docs/results.md and the plots under docs/img/")
     report.add_argument("--docs", type=Path, default=ROOT / "docs", help="folder of results.md and img/")
     report.set_defaults(action=write_docs)
@@ -74,6 +84,11 @@ def run_matrix(args: argparse.Namespace) -> None:
 
 def run_comparison(args: argparse.Namespace) -> None:
     make_runs(args.runs(dict.fromkeys(args.seeds)), args)
+
+
+def run_search(args: argparse.Namespace) -> None:
+    run = Run(args.algo, args.env, args.seed, overrides=dict(args.hyperparams))
+    tuning.search(run, args.space, args.n_trials, args.results)
 
 
 def make_runs(runs: list[Run], args: argparse.Namespace) -> None:

@@ -25,7 +25,7 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 PACKAGES = ["stable_baselines3", "sb3_contrib", "rl_zoo3", "torch", "numpy", "gymnasium", "mujoco", "box2d"]
 
 
-def _flags(run: Run, config_file: Path) -> tuple[str, ...]:
+def training_flags(run: Run, config_file: Path) -> tuple[str, ...]:
     overrides = ["--hyperparams", *(f"{key}:{value}" for key, value in run.overrides.items())] if run.overrides else []
     return ("--conf-file", str(config_file), "--device", "cpu", "--eval-freq", "-1", "--verbose", "0", *overrides)
 
@@ -92,7 +92,7 @@ def run_all(runs: Iterable[Run], results: Path, jobs: int, eval_episodes: int) -
             (folder := Path(scratch, str(number))).mkdir()
             # A copy, so that the record stays true if the shipped file is edited meanwhile.
             config = Path(shutil.copy(run.config_file(), folder))
-            plan[Job(run.algo, run.env, run.seed, folder, _flags(run, config), eval_episodes)] = run, config
+            plan[Job(run.algo, run.env, run.seed, folder, training_flags(run, config), eval_episodes)] = run, config
         with closing(run_jobs(plan, jobs, tell=lambda line: None)) as outcomes:
             for job, result, error, _ in outcomes:
                 run, config = plan[job]

@@ -9,6 +9,7 @@ from benchmarks import headlines, learning
 from benchmarks._learning import evolution, objectives, records, runner
 from benchmarks._learning.records import Run
 from benchmarks._learning.report import BEGIN, END
+from sb3_extra import PPOPenalty
 
 RESULTS = Path("results")
 
@@ -48,6 +49,27 @@ def test_a_run_leaves_a_record_and_a_failure_does_not_stop_the_others(capsys, mo
     monkeypatch.setattr(runner, "register", lambda: pytest.fail("repeated a finished run"))
     bench(f"run --algos ppo_penalty --envs CartPole-v1 {variant}")
     assert "already recorded" in capsys.readouterr().out
+
+
+def test_a_search_trains_with_what_it_draws_and_records_every_trial(shipped, monkeypatch):
+    seen, learn = [], PPOPenalty.learn
+
+    def note_and_learn(model, *args, **kwargs):
+        seen.append((model.n_steps, model.target_kl(0.5), model.policy.activation_fn.__name__))
+        return learn(model, *args, **kwargs)
+
+    monkeypatch.setattr(PPOPenalty, "learn", note_and_learn)
+    space = "{n_steps: [16, 32], target_kl: [lin_0.04], policy_kwargs: ['dict(activation_fn=nn.ELU)']}"
+    line = "tune --algo ppo_penalty --env CartPole-v1 --n-trials 3 --hyperparams n_timesteps:32 batch_size:16"
+    arguments = [*line.split(), "--space", space, "--results", str(RESULTS)]
+    learning.main(arguments)
+    record = json.loads((RESULTS / "ppo_penalty/CartPole-v1_seed100.json").read_bytes())
+    assert sorted(seen) == sorted((trial["n_steps"], 0.02, "ELU") for trial in record["trials"]) and len(seen) == 3
+    scores = [trial["score"] for trial in record["trials"]]
+    assert scores == sorted(scores, reverse=True) and scores[-1] >= 8 and record["config"]["n_timesteps"] == 32
+    for more, words in (([], "holds a search already"), (["--seed", "4"], "for reported runs")):
+        with pytest.raises(SystemExit, match=words):
+            learning.main([*arguments, *more])
 
 
 def test_only_a_real_change_of_the_config_outdates_a_record(shipped):
