@@ -7,6 +7,7 @@ exclude_docs: |
   __pycache__/
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 theme: {name: readthedocs, highlightjs: false}
+extra_css: [site.css]
 markdown_extensions: [{toc: {permalink: true}}]
 plugins:
   - search
