@@ -13,10 +13,13 @@ from typing import Any
 from unittest.mock import patch
 
 import yaml
+from optuna.trial import TrialState
 from torch import nn
 
 from sb3_extra.zoo import register
-from sb3_extra.zoo._config.settings import with_schedules
+from sb3_extra.zoo._config.file import Entry
+from sb3_extra.zoo._config.settings import checked_settings, keywords_of, with_schedules
+from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo.cli import main
 
 from .records import BenchmarkError, Run
@@ -39,7 +42,7 @@ def space(text: str) -> Space:
 
 
 def search(run: Run, choices: Space, n_trials: int, results: Path) -> None:
-    """Change the run's config by draws from ``choices``, and record each trial's final score, best first."""
+    """Change the run's config by draws from ``choices``, and record each trial's score at its last step, best first."""
     if run.seed < FIRST_SEED:
         raise BenchmarkError(f"seeds below {FIRST_SEED} are for reported runs")
     if (path := run.path(results)).exists():
@@ -54,14 +57,28 @@ def search(run: Run, choices: Space, n_trials: int, results: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     text = f'{{\n "config": {json.dumps(config)},\n "space": {json.dumps(choices)},\n "trials": [\n{rows}\n ]\n}}\n'
     path.write_text(text, encoding="utf-8")
+    if len(trials) < n_trials:
+        raise BenchmarkError(f"the search was stopped; {path} holds {len(trials)} of its {n_trials} trials")
     print(f"wrote {path}")
 
 
+def _checked(run: Run, algorithm: Any, key: str, value: Any) -> Any:
+    """Read a value as a config's is read, so that a mistake ends the search before its first trial."""
+    if key not in keywords_of(algorithm) or isinstance(value, dict | list):
+        raise BenchmarkError(f"--space: {key}: only {algorithm.__name__}'s arguments are drawn, as numbers or text")
+    try:
+        return checked_settings(Entry("--space", {**run.config(), key: value}, {}), algorithm)[key]
+    except UsageError as error:
+        raise BenchmarkError(str(error)) from error
+
+
 def _trials(run: Run, choices: Space, n_trials: int) -> list[tuple[float | None, dict[str, Any]]]:
-    """Return each trial's score, or None if it failed, and its draws."""
+    """Return each finished trial's score, or None if it diverged, and its draws."""
     register()
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER  # RL Zoo patches Gymnasium when it is imported.
     from rl_zoo3.utils import ALGOS
+
+    choices = {key: [_checked(run, ALGOS[run.algo], key, each) for each in values] for key, values in choices.items()}
 
     def sample(trial: Any, *_: Any) -> dict[str, Any]:
         drawn = {key: trial.suggest_categorical(key, values) for key, values in choices.items()}
@@ -74,4 +91,5 @@ def _trials(run: Run, choices: Space, n_trials: int) -> list[tuple[float | None,
     with tempfile.TemporaryDirectory() as folder, patch.dict(HYPERPARAMS_SAMPLER, {run.algo: sample}):
         main(["train", *flags.split(), "-f", folder, *training_flags(run, run.config_file())])
         (report,) = Path(folder).rglob("report_*.pkl")
-        return [(trial.value, trial.params) for trial in pickle.loads(report.read_bytes()).trials]
+        trials = pickle.loads(report.read_bytes()).trials
+    return [(trial.value, trial.params) for trial in trials if trial.state != TrialState.FAIL]  # Zoo swallows Ctrl-C.

@@ -299,6 +299,25 @@ def test_a_lander_is_restored_in_a_later_episode_and_with_that_episodes_gravity(
     np.testing.assert_array_equal(play(env.step, actions[15:]), first)
 
 
+def test_a_restore_plays_only_the_landers_latest_episode():
+    steps = []
+
+    class Counted(LunarLander):
+        def step(self, action):
+            steps.append(action)
+            return super().step(action)
+
+    env = DummyVecEnv([lambda: gym.wrappers.TimeLimit(Counted(), 10)])
+    traveller = TimeTraveller(env)
+    traveller.check()
+    env.reset()
+    play(env.step, np.ones((23, 1), int))
+    traveller.save("then")
+    steps.clear()
+    traveller.restore("then")
+    assert steps == [0, 1, 1, 1]  # a reset takes one step of its own
+
+
 def test_a_card_drawn_in_blackjack_is_put_back():
     env = DummyVecEnv([lambda: gym.wrappers.FlattenObservation(gym.make("Blackjack-v1"))])
     env.reset()

@@ -55,6 +55,7 @@ def test_a_search_trains_with_what_it_draws_and_records_every_trial(shipped, mon
     seen, learn = [], PPOPenalty.learn
 
     def note_and_learn(model, *args, **kwargs):
+        assert (args[0], model.batch_size) == (32, 16)
         seen.append((model.n_steps, model.target_kl(0.5), model.policy.activation_fn.__name__))
         return learn(model, *args, **kwargs)
 
@@ -70,6 +71,35 @@ def test_a_search_trains_with_what_it_draws_and_records_every_trial(shipped, mon
     for more, words in (([], "holds a search already"), (["--seed", "4"], "for reported runs")):
         with pytest.raises(SystemExit, match=words):
             learning.main([*arguments, *more])
+
+
+def search(space, n_trials):
+    line = f"tune --algo ppo_penalty --env CartPole-v1 --n-trials {n_trials} --hyperparams n_timesteps:32 n_steps:8"
+    learning.main([*line.split(), "batch_size:16", "--space", space, "--results", str(RESULTS)])
+
+
+def test_a_stopped_search_keeps_its_finished_trials_each_with_its_own_score(shipped, monkeypatch):
+    started = []
+
+    def score_by_gamma(model, steps, callback):
+        if len(started) == 5:
+            raise KeyboardInterrupt
+        started.append(model.gamma)
+        callback[-1].last_mean_reward = 10 * model.gamma
+
+    monkeypatch.setattr(PPOPenalty, "learn", score_by_gamma)
+    with pytest.raises(SystemExit, match="5 of its 7 trials"):
+        search("{gamma: [1e-1, 2e-1, 3e-1, 4e-1, 5e-1, 6e-1]}", 7)
+    trials = json.loads((RESULTS / "ppo_penalty/CartPole-v1_seed100.json").read_bytes())["trials"]
+    assert len(set(started)) > 1
+    assert trials == [{"score": round(10 * gamma), "gamma": gamma} for gamma in sorted(started, reverse=True)]
+
+
+@pytest.mark.parametrize("space", ["{gamma: [0.9, 1.5]}", "{n_envs: [2]}", "{policy_kwargs: [{net_arch: []}]}"])
+def test_a_bad_value_is_refused_before_the_first_trial(shipped, monkeypatch, space):
+    monkeypatch.setattr(PPOPenalty, "learn", lambda *_, **__: pytest.fail("a trial began"))
+    with pytest.raises(SystemExit, match=f"--space: {space[1:].partition(':')[0]}"):
+        search(space, 3)
 
 
 def test_only_a_real_change_of_the_config_outdates_a_record(shipped):

@@ -79,12 +79,14 @@ def test_a_trial_scales_rewards_by_its_own_gamma(command, monkeypatch, storage, 
     seen, learn = [], algorithm(algo).learn
 
     def note_and_learn(model, *args, **kwargs):
-        seen.append((model.gamma, model.get_vec_normalize_env().gamma))
+        normalizer = model.get_vec_normalize_env()
+        seen.append((model.gamma, normalizer.gamma, normalizer.clip_obs))
         return learn(model, *args, **kwargs)
 
     monkeypatch.setattr(algorithm(algo), "learn", note_and_learn)
-    flags = f"{tiny_config(algo, normalize=True, n_envs=1, gamma=0.5)} --storage study.log --study-name s -n 64"
+    config = tiny_config(algo, normalize={"clip_obs": 3}, n_envs=1, gamma=0.5)
+    flags = f"{config} --storage study.log --study-name s -n 64"
     command(f"train {flags} -optimize --n-trials 1 --n-evaluations 1 --eval-episodes 1 --no-optim-plots")
     command(f"train {flags} --trial-id 0")
     drawn = 1 - optuna.load_study(study_name="s", storage=storage).trials[0].params["one_minus_gamma"]
-    assert seen == [(drawn, drawn)] * 2
+    assert seen == [(drawn, drawn, 3)] * 2
