@@ -15,7 +15,7 @@ default: &default
   kfac_update: 2
   normalize_advantage: true
 
-# untested
+# untuned, and only tried briefly
 atari:
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper

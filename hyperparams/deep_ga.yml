@@ -9,7 +9,8 @@ default:
   mutation_std: lin_0.05
   max_episode_steps: 10000
 
-# untested: the settings of Such et al. 2017. Fitness must be the whole game's score, unclipped.
+# untuned, and only tried briefly, with a small population: the settings of Such et al. 2017.
+# Fitness must be the whole game's score, unclipped.
 atari:
   policy: CnnPolicy
   env_wrapper:

@@ -10,7 +10,7 @@ default: &default
   n_steps: 256
   target_kl: lin_0.04
 
-# untested
+# untuned, and only tried briefly
 atari:
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper

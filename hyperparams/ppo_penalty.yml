@@ -12,7 +12,7 @@ default: &default
   learning_rate: lin_0.0005
   target_kl: lin_0.02
 
-# untested
+# untuned, and only tried briefly
 atari:
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
@@ -26,6 +26,7 @@ atari:
   learning_rate: lin_0.00025
   ent_coef: 0.01
   target_kl: lin_0.003
+  early_stop_kl: 0.01  # a new CNN hardly moves, so β is near its floor when it starts to learn
 
 # tuned: 11 of 12 tuning seeds end at 500. The other ends at 378.
 CartPole-v1:
