@@ -13,7 +13,7 @@ default: &default
   n_branches: 4
   branch_length: 8
 
-# untested
+# untuned, and only tried briefly
 atari:
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
@@ -60,14 +60,16 @@ MountainCarContinuous-v0:
   <<: *default
   gamma: 0.9999
 
-# tuned
+# tuned. Few, long branches: each restore plays its episode again, and short branches inherit the critic's errors.
 LunarLander-v3:
   <<: *default
-  n_timesteps: 700000
-  n_steps: 512
+  n_timesteps: 2700000
+  n_steps: 1024
   gamma: 0.995
   gae_lambda: 0.98
-  branch_length: 4
+  target_kl: lin_0.1
+  n_branch_states: 128
+  branch_length: 32
 
 # untested
 Ant-v5: &mujoco
