@@ -54,19 +54,18 @@ MountainCar-v0:
   <<: *default
   gae_lambda: 0.98
 
-# untested
+# untuned
 MountainCarContinuous-v0:
   <<: *default
   n_timesteps: 100000
-  gamma: 0.9999
   use_sde: true
+  policy_kwargs: dict(log_std_init=-1)
 
 # untuned
 LunarLander-v3:
   <<: *default
-  n_timesteps: 300000
+  n_timesteps: 995000
   n_steps: 512
-  gamma: 0.999
   gae_lambda: 0.98
 
 # untested

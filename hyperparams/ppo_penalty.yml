@@ -59,12 +59,12 @@ MountainCar-v0:
   <<: *default
   gae_lambda: 0.98
 
-# untested
+# untuned
 MountainCarContinuous-v0:
   <<: *default
   n_timesteps: 100000
-  gamma: 0.9999
   use_sde: true
+  policy_kwargs: dict(log_std_init=-1)
 
 # untuned
 LunarLander-v3:
