@@ -42,24 +42,22 @@ def space(text: str) -> Space:
 
 
 def search(run: Run, choices: Space, n_trials: int, results: Path) -> None:
-    """Change the run's config by draws from ``choices``, and record each trial's score at its last step, best first."""
+    """Change the run's config by draws from ``choices``, and add a line for each trial to its record, best first."""
     if run.seed < FIRST_SEED:
         raise BenchmarkError(f"seeds below {FIRST_SEED} are for reported runs")
-    if (path := run.path(results)).exists():
-        raise BenchmarkError(f"{path} holds a search already; give another --seed")
     config = run.config()
     trials = [
-        {"score": None if value is None else round(value, 1), **drawn}
+        {"score": None if value is None else round(value, 1), "seed": run.seed, **config, **drawn}
         for value, drawn in _trials(run, choices, n_trials)
     ]
     trials.sort(key=lambda trial: (trial["score"] is not None, trial["score"]), reverse=True)
-    rows = ",\n".join(f"  {json.dumps(trial)}" for trial in trials)
+    path = results / run.algo / f"{run.env.replace('/', '-')}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
-    text = f'{{\n "config": {json.dumps(config)},\n "space": {json.dumps(choices)},\n "trials": [\n{rows}\n ]\n}}\n'
-    path.write_text(text, encoding="utf-8")
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(f"{json.dumps(trial)}\n" for trial in trials)
     if len(trials) < n_trials:
-        raise BenchmarkError(f"the search was stopped; {path} holds {len(trials)} of its {n_trials} trials")
-    print(f"wrote {path}")
+        raise BenchmarkError(f"the search was stopped; {len(trials)} of its {n_trials} trials were added to {path}")
+    print(f"added {n_trials} trials to {path}")
 
 
 def _checked(run: Run, algorithm: Any, key: str, value: Any) -> Any:

@@ -64,13 +64,20 @@ def test_a_search_trains_with_what_it_draws_and_records_every_trial(shipped, mon
     line = "tune --algo ppo_penalty --env CartPole-v1 --n-trials 3 --hyperparams n_timesteps:32 batch_size:16"
     arguments = [*line.split(), "--space", space, "--results", str(RESULTS)]
     learning.main(arguments)
-    record = json.loads((RESULTS / "ppo_penalty/CartPole-v1_seed100.json").read_bytes())
-    assert sorted(seen) == sorted((trial["n_steps"], 0.02, "ELU") for trial in record["trials"]) and len(seen) == 3
-    scores = [trial["score"] for trial in record["trials"]]
-    assert scores == sorted(scores, reverse=True) and scores[-1] >= 8 and record["config"]["n_timesteps"] == 32
-    for more, words in (([], "holds a search already"), (["--seed", "4"], "for reported runs")):
-        with pytest.raises(SystemExit, match=words):
-            learning.main([*arguments, *more])
+    trials = recorded_trials()
+    assert sorted(seen) == sorted((trial["n_steps"], 0.02, "ELU") for trial in trials) and len(seen) == 3
+    scores = [trial["score"] for trial in trials]
+    assert scores == sorted(scores, reverse=True) and scores[-1] >= 8
+    assert {(trial["seed"], trial["n_timesteps"], trial["target_kl"]) for trial in trials} == {(100, 32, "lin_0.04")}
+    with pytest.raises(SystemExit, match="for reported runs"):
+        learning.main([*arguments, "--seed", "4"])
+    learning.main([*arguments, "--seed", "101", "--n-trials", "1"])
+    *earlier, latest = recorded_trials()
+    assert earlier == trials and latest["seed"] == 101
+
+
+def recorded_trials():
+    return [json.loads(line) for line in (RESULTS / "ppo_penalty/CartPole-v1.jsonl").read_bytes().splitlines()]
 
 
 def search(space, n_trials):
@@ -90,9 +97,9 @@ def test_a_stopped_search_keeps_its_finished_trials_each_with_its_own_score(ship
     monkeypatch.setattr(PPOPenalty, "learn", score_by_gamma)
     with pytest.raises(SystemExit, match="5 of its 7 trials"):
         search("{gamma: [1e-1, 2e-1, 3e-1, 4e-1, 5e-1, 6e-1]}", 7)
-    trials = json.loads((RESULTS / "ppo_penalty/CartPole-v1_seed100.json").read_bytes())["trials"]
+    trials = [(trial["score"], trial["gamma"]) for trial in recorded_trials()]
     assert len(set(started)) > 1
-    assert trials == [{"score": round(10 * gamma), "gamma": gamma} for gamma in sorted(started, reverse=True)]
+    assert trials == [(round(10 * gamma), gamma) for gamma in sorted(started, reverse=True)]
 
 
 @pytest.mark.parametrize("space", ["{gamma: [0.9, 1.5]}", "{n_envs: [2]}", "{policy_kwargs: [{net_arch: []}]}"])
