@@ -1,6 +1,6 @@
+# Settings for DeepGA. docs/results.md has the scores. A -v4 entry is an alias of the -v5 one, which was trained.
 # A VecEnv steps all its slots, so keep the episodes of each stage of a generation a multiple of n_envs.
 
-# untested
 default:
   policy: MlpPolicy
   n_envs: 8
@@ -9,7 +9,7 @@ default:
   mutation_std: lin_0.05
   max_episode_steps: 10000
 
-# untuned, and only tried briefly, with a small population: the settings of Such et al. 2017.
+# Only tried briefly, with a small population: the settings of Such et al. 2017.
 # Fitness must be the whole game's score, unclipped.
 atari:
   policy: CnnPolicy
@@ -27,7 +27,6 @@ atari:
   n_elite_episodes: 30
   max_episode_steps: 5000
 
-# tuned
 CartPole-v1:
   policy: MlpPolicy
   n_envs: 4
@@ -41,8 +40,7 @@ CartPole-v1:
   rerank_parents: true
   policy_kwargs: "dict(net_arch=[])"
 
-# tuned
-Acrobot-v1: &acrobot
+Acrobot-v1:
   policy: MlpPolicy
   n_envs: 4
   n_timesteps: 200000
@@ -58,7 +56,7 @@ Acrobot-v1: &acrobot
   max_episode_steps: 200
   policy_kwargs: "dict(net_arch=[])"
 
-# tuned. Half an episode is enough to swing up and balance.
+# Half an episode is enough to swing up and balance.
 Pendulum-v1:
   policy: MlpPolicy
   n_envs: 16
@@ -74,19 +72,7 @@ Pendulum-v1:
   max_episode_steps: 100
   policy_kwargs: "dict(net_arch=[16])"
 
-# untested
-MountainCar-v0: &mountain-car
-  <<: *acrobot
-  n_timesteps: 1000000
-  mutation_std: lin_0.3
-
-# untested
-MountainCarContinuous-v0:
-  <<: *mountain-car
-  mutation_std: lin_1.0
-  max_episode_steps: 500
-
-# tuned. A cost for each step keeps the lander from hovering until the limit.
+# A cost for each step keeps the lander from hovering until the limit.
 LunarLander-v3:
   policy: MlpPolicy
   n_envs: 4
@@ -104,7 +90,7 @@ LunarLander-v3:
   max_episode_steps: 400
   policy_kwargs: {net_arch: [16]}
 
-# tuned. The maze has no randomness, so playing an episode again would tell nothing new.
+# The maze has no randomness, so playing an episode again would tell nothing new.
 DeceptiveMaze-v0:
   policy: MlpPolicy
   n_envs: 16
@@ -118,7 +104,7 @@ DeceptiveMaze-v0:
   archive_probability: 0.05
   policy_kwargs: {net_arch: [16]}
 
-# tuned. Short episodes find a fast gait cheaply; whole ones, in the last third, let the elite's record weed out falls.
+# Short episodes find a fast gait cheaply; whole ones, in the last third, let the elite's record weed out falls.
 HalfCheetah-v5: &half-cheetah
   policy: MlpPolicy
   n_envs: 16
@@ -133,11 +119,8 @@ HalfCheetah-v5: &half-cheetah
   n_elite_episodes: 8
   n_record_episodes: 40
   policy_kwargs: "dict(net_arch=[64])"
-
-# untested
 HalfCheetah-v4: *half-cheetah
 
-# tuned
 Swimmer-v5: &swimmer
   policy: MlpPolicy
   n_envs: 4
@@ -151,11 +134,9 @@ Swimmer-v5: &swimmer
   n_elite_episodes: 2
   n_record_episodes: 4
   policy_kwargs: {net_arch: []}
-
-# untested
 Swimmer-v4: *swimmer
 
-# tuned. Episodes differ in length here, so fewer slots waste fewer steps. The whole alive bonus is cancelled: with a
+# Episodes differ in length here, so fewer slots waste fewer steps. The whole alive bonus is cancelled: with a
 # part of it left, some seeds learn to stand still and then dive. A σ that stays wide favours gaits that do not fall.
 Hopper-v5: &may-fall
   policy: MlpPolicy
@@ -171,24 +152,12 @@ Hopper-v5: &may-fall
   n_elite_episodes: 4
   n_record_episodes: 24
   policy_kwargs: {net_arch: [], squash_output: false}
-
-# untested
 Hopper-v4: *may-fall
 
-# untested
+# Aliases of Hopper's entry, not trained on these tasks.
 Walker2d-v5: *may-fall
-
-# untested
 Walker2d-v4: *may-fall
-
-# untested
 Ant-v5: *may-fall
-
-# untested
 Ant-v4: *may-fall
-
-# untested
 Humanoid-v5: *may-fall
-
-# untested
 Humanoid-v4: *may-fall

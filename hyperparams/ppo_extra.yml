@@ -1,8 +1,7 @@
-# Settings for PPO where RL Zoo's ppo.yml has none. Every other env gets its entry, or "atari" or "default", from that
-# file. An entry marked "untested" was never trained. docs/results.md has the scores.
+# Settings for PPO where RL Zoo's ppo.yml has none, and for MountainCarContinuous. Every other env gets its entry, or
+# "atari" or "default", from that file. docs/results.md has the scores.
 
-# untested
-Ant-v5: &mujoco
+InvertedDoublePendulum-v5: &mujoco
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 1000000
@@ -12,41 +11,29 @@ Ant-v5: &mujoco
   learning_rate: lin_0.0005
   policy_kwargs: "dict(log_std_init=-0.5)"
 
-# untested
-HalfCheetah-v5:
-  <<: *mujoco
-  gamma: 0.98
-  gae_lambda: 0.92
-  policy_kwargs: "dict(log_std_init=-1, activation_fn=nn.ReLU)"
-
-# untested
-Hopper-v5:
-  <<: *mujoco
-  batch_size: 256
-  learning_rate: lin_0.001
-  policy_kwargs: "dict(log_std_init=-0.3)"
-
-# untested
-Walker2d-v5:
-  <<: *mujoco
-  batch_size: 256
-  learning_rate: lin_0.001
-  policy_kwargs: "dict(log_std_init=-1)"
-
-# untested
-Swimmer-v5:
-  <<: *mujoco
-  gamma: 0.9999
-
-# untested
+# Aliases of that entry, not trained on these tasks. Zoo's "default" would not normalise them.
+Ant-v5: *mujoco
+HalfCheetah-v5: *mujoco
+Hopper-v5: *mujoco
 Humanoid-v5: *mujoco
 HumanoidStandup-v5: *mujoco
-InvertedDoublePendulum-v5: *mujoco
 InvertedPendulum-v5: *mujoco
 Pusher-v5: *mujoco
 Reacher-v5: *mujoco
+Swimmer-v5: *mujoco
+Walker2d-v5: *mujoco
 
-# tuned
+# With Zoo's entry, some seeds never reach the goal.
+MountainCarContinuous-v0:
+  policy: MlpPolicy
+  n_envs: 8
+  n_timesteps: 100000
+  normalize: true
+  n_steps: 256
+  learning_rate: lin_0.0005
+  use_sde: true
+  policy_kwargs: dict(log_std_init=-1)
+
 CartPoleNoVel-v1:
   policy: MlpLstmPolicy
   n_envs: 16
@@ -62,7 +49,6 @@ CartPoleNoVel-v1:
   sequence_length: 16
   policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32])"
 
-# tuned
 PendulumNoVel-v1:
   policy: MlpLstmPolicy
   n_envs: 8

@@ -17,7 +17,7 @@ def test_it_trains_with_the_settings_that_ppo_trains_with(command):
     assert (model.n_envs, model.n_steps, model.clip_range(0.5)) == (8, 32, pytest.approx(0.1))
 
 
-def test_every_entry_of_zoos_is_accepted_and_none_is_repeated():
+def test_every_entry_of_zoos_is_accepted_and_only_one_is_replaced():
     from sb3_extra.zoo._config.file import read_entry
     from sb3_extra.zoo._config.settings import checked_settings
 
@@ -25,7 +25,7 @@ def test_every_entry_of_zoos_is_accepted_and_none_is_repeated():
     for name, entry in zoos.items():
         checked = checked_settings(read_entry(str(zoo_config("ppo")), [name]), sb3_extra.PPO)
         assert set(checked) == set(entry)
-    assert not set(ours) & set(zoos)
+    assert set(ours) & set(zoos) == {"MountainCarContinuous-v0"}
     mujoco = {name for name, spec in gym.registry.items() if "mujoco" in str(spec.entry_point) and spec.version == 5}
     assert mujoco and mujoco <= set(ours)
 
