@@ -62,7 +62,7 @@ class Run:
         entry = next((entries[name] for name in self._entry_names() if name in entries), None)
         if entry is None:
             raise BenchmarkError(f"{file.name} has no entry for {self.env}")
-        return _plain({**entry, **self.overrides})
+        return plain({**entry, **self.overrides})
 
 
 def config_files(algo: str) -> list[Path]:
@@ -80,12 +80,12 @@ def _entries(file: Path) -> dict[str, Any]:
 _parsed = cache(yaml.safe_load)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Give each number one spelling, so that writing 1e6 for 1000000 does not outdate a record."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in sorted(value.items())}
+        return {key: plain(item) for key, item in sorted(value.items())}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, bool) or value is None:
         return value
     try:

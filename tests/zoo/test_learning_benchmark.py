@@ -122,7 +122,7 @@ def test_ppo_extra_is_recorded_with_the_entry_that_the_command_takes():
     from sb3_extra.zoo._config.lookup import find_entry
 
     for env in ("CartPole-v1", "Hopper-v5", "FrozenLake-v1", "PongNoFrameskip-v4"):
-        assert Run("ppo_extra", env, 0).config() == records._plain(find_entry("ppo_extra", env).values)
+        assert Run("ppo_extra", env, 0).config() == records.plain(find_entry("ppo_extra", env).values)
 
 
 @pytest.mark.parametrize(
