@@ -68,10 +68,16 @@ HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper
   <<: *default
+  n_steps: 256
+  gamma: 0.993
+  kfac_clip: lin_0.04
   policy_kwargs: "dict(log_std_init=-0.5)"
 Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
   <<: *default
+  n_steps: 256
+  gamma: 0.99
+  kfac_clip: lin_0.04
   policy_kwargs: "dict(log_std_init=-0.5)"
 Walker2d-v4: *walker2d

@@ -54,16 +54,10 @@ LunarLander-v3:
   n_steps: 512
   gae_lambda: 0.98
 
-Ant-v5: &mujoco
+HalfCheetah-v5: &halfcheetah
   <<: *default
   n_steps: 512
   cg_max_steps: 20
-  target_kl: lin_0.08
-  policy_kwargs: "dict(log_std_init=-0.5)"
-Ant-v4: *mujoco
-
-HalfCheetah-v5: &halfcheetah
-  <<: *mujoco
   gamma: 0.98
   gae_lambda: 0.92
   target_kl: lin_0.12
@@ -71,21 +65,55 @@ HalfCheetah-v5: &halfcheetah
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper
-  <<: *mujoco
+  <<: *default
+  n_steps: 512
+  cg_max_steps: 20
   gamma: 0.993
   target_kl: lin_0.09
+  policy_kwargs: "dict(log_std_init=-0.5)"
 Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
-  <<: *mujoco
+  <<: *default
+  n_steps: 512
+  cg_max_steps: 20
+  target_kl: lin_0.08
+  policy_kwargs: "dict(log_std_init=-0.5)"
 Walker2d-v4: *walker2d
 
+Ant-v5: &ant
+  <<: *default
+  cg_max_steps: 10
+  gamma: 0.98
+  gae_lambda: 0.8
+  target_kl: lin_0.1
+  n_critic_updates: 5
+  batch_size: 256
+  policy_kwargs: dict(log_std_init=-1.5,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[256,256]))
+Ant-v4: *ant
+
 Swimmer-v5: &swimmer
-  <<: *mujoco
+  <<: *default
+  n_envs: 4
+  n_steps: 1000
+  cg_max_steps: 20
   gamma: 0.9999
+  gae_lambda: 0.98
+  n_critic_updates: 5
+  policy_kwargs: dict(log_std_init=0)
 Swimmer-v4: *swimmer
-Humanoid-v4: *mujoco
-Humanoid-v5: *mujoco
+
+Humanoid-v5: &humanoid
+  <<: *default
+  cg_max_steps: 10
+  cg_damping: 0.03
+  gamma: 0.97
+  gae_lambda: 0.8
+  target_kl: lin_0.4
+  n_critic_updates: 4
+  batch_size: 256
+  policy_kwargs: dict(log_std_init=-1.7,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[256,256]))
+Humanoid-v4: *humanoid
 
 CartPoleNoVel-v1: &memory
   <<: *default
