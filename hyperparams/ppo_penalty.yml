@@ -65,23 +65,18 @@ LunarLander-v3:
   learning_rate: lin_0.001
   target_kl: lin_0.03
 
-Ant-v5: &mujoco
+HalfCheetah-v5: &halfcheetah
   <<: *default
   batch_size: 128
-  learning_rate: lin_0.0006
-  target_kl: lin_0.04
-  policy_kwargs: "dict(log_std_init=-0.5)"
-Ant-v4: *mujoco
-
-HalfCheetah-v5: &halfcheetah
-  <<: *mujoco
   gamma: 0.98
   gae_lambda: 0.92
+  learning_rate: lin_0.0006
+  target_kl: lin_0.04
   policy_kwargs: "dict(log_std_init=-1, activation_fn=nn.ReLU)"
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper
-  <<: *mujoco
+  <<: *default
   batch_size: 256
   learning_rate: lin_0.001
   target_kl: lin_0.03
@@ -89,16 +84,45 @@ Hopper-v5: &hopper
 Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
-  <<: *mujoco
+  <<: *default
   batch_size: 256
   learning_rate: lin_0.001
   target_kl: lin_0.06
   policy_kwargs: "dict(log_std_init=-1)"
 Walker2d-v4: *walker2d
 
+Ant-v5: &ant
+  <<: *default
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 6
+  gamma: 0.98
+  gae_lambda: 0.9
+  learning_rate: lin_0.0004
+  target_kl: lin_0.06
+  policy_kwargs: dict(log_std_init=-1.2,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[128,128]))
+Ant-v4: *ant
+
 Swimmer-v5: &swimmer
-  <<: *mujoco
+  <<: *default
+  n_envs: 4
+  n_steps: 1000
+  batch_size: 500
   gamma: 0.9999
+  gae_lambda: 0.98
+  learning_rate: 0.001
+  target_kl: lin_0.04
+  policy_kwargs: dict(log_std_init=0)
 Swimmer-v4: *swimmer
-Humanoid-v4: *mujoco
-Humanoid-v5: *mujoco
+
+Humanoid-v5: &humanoid
+  <<: *default
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 5
+  gamma: 0.97
+  gae_lambda: 0.9
+  learning_rate: lin_0.0002
+  target_kl: 0.1
+  policy_kwargs: dict(log_std_init=-1.7,activation_fn=nn.ReLU,net_arch=dict(pi=[128,128],vf=[128,128]))
+Humanoid-v4: *humanoid

@@ -88,6 +88,8 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, bool) or value is None:
         return value
+    if isinstance(value, str) and value.startswith("lin_"):
+        return f"lin_{plain(value.removeprefix('lin_'))}"
     try:
         number = float(value)
     except ValueError:
@@ -106,6 +108,7 @@ def read(path: Path) -> Record:
     try:
         record = json.loads(path.read_bytes())
         Run.of(record)
+        record["config"] = plain(record["config"])
     except (ValueError, KeyError, TypeError) as error:
         raise BenchmarkError(f"{path} is not a run's record ({error!r}); delete it to repeat the run") from error
     return record

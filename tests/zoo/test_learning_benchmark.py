@@ -118,6 +118,13 @@ def test_only_a_real_change_of_the_config_outdates_a_record(shipped):
     assert not runner._finished(run, RESULTS, 50)
 
 
+@pytest.mark.parametrize(("now", "is_current"), [("lin_0.001", True), ("lin_1e-3", True), ("1e-3", False)])
+def test_a_schedule_is_compared_by_its_value(shipped, now, is_current):
+    add_record(run := Run("acer", "CartPole-v1", 0), 1.0, config={"learning_rate": "lin_1e-3"})
+    shipped.write_text(f"default: {{learning_rate: {now}}}\n")
+    assert bool(runner._finished(run, RESULTS, 50)) == is_current
+
+
 def test_ppo_extra_is_recorded_with_the_entry_that_the_command_takes():
     from sb3_extra.zoo._config.lookup import find_entry
 

@@ -1,10 +1,12 @@
 """The files in hyperparams/."""
 
 import argparse
+import json
 
 import pytest
 import yaml
 
+from benchmarks._learning import records
 from sb3_extra.zoo._catalog import CLASS_NAMES
 from tests.zoo.helpers import ROOT, algorithm
 
@@ -28,3 +30,13 @@ def test_every_entry_builds_its_model(algo, name):
     model.env.close()
     assert type(model) is algorithm(algo) and model.n_envs == FILES[algo][name].get("n_envs", 1)
     assert set(saved) <= set(FILES[algo][name]) and saved["n_timesteps"] == float(FILES[algo][name]["n_timesteps"])
+
+
+@pytest.mark.parametrize("algo", FILES)
+def test_every_entry_has_been_trained_or_is_an_alias_of_one_that_has(algo):
+    runs, searches = (ROOT / "benchmarks" / folder / algo for folder in ("results", "searches"))
+    trained = [records.read(path)["config"] for path in runs.glob("*.json")]
+    trials = [json.loads(line) for path in searches.glob("*.jsonl") for line in path.read_bytes().splitlines()]
+    trained += [records.plain({key: trial[key] for key in trial.keys() - {"score", "seed"}}) for trial in trials]
+    untrained = [name for name, entry in FILES[algo].items() if records.plain(entry) not in trained]
+    assert set(untrained) <= {"atari"}  # benchmarks/atari_trials.py runs those, for fewer steps
