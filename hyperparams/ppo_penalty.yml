@@ -57,13 +57,14 @@ MountainCarContinuous-v0:
 
 LunarLander-v3:
   <<: *default
-  n_timesteps: 300000
-  n_steps: 512
-  batch_size: 128
-  gamma: 0.999
-  gae_lambda: 0.98
+  n_envs: 16
+  n_timesteps: 995000
+  batch_size: 256
+  gamma: 0.995
+  gae_lambda: 0.9
   learning_rate: lin_0.001
   target_kl: lin_0.03
+  policy_kwargs: dict(net_arch=dict(pi=[64,64],vf=[128,128]))
 
 HalfCheetah-v5: &halfcheetah
   <<: *default

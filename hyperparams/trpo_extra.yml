@@ -50,9 +50,12 @@ MountainCarContinuous-v0:
 
 LunarLander-v3:
   <<: *default
+  n_envs: 16
   n_timesteps: 995000
-  n_steps: 512
-  gae_lambda: 0.98
+  gamma: 0.99
+  gae_lambda: 0.95
+  cg_damping: 1.0
+  n_critic_updates: 5
 
 HalfCheetah-v5: &halfcheetah
   <<: *default
