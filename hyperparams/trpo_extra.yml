@@ -108,14 +108,15 @@ Swimmer-v4: *swimmer
 
 Humanoid-v5: &humanoid
   <<: *default
-  cg_max_steps: 10
-  cg_damping: 0.03
-  gamma: 0.97
-  gae_lambda: 0.8
-  target_kl: lin_0.4
-  n_critic_updates: 4
+  n_steps: 128
+  cg_max_steps: 5
+  cg_damping: 10
+  gamma: 0.98
+  gae_lambda: 0.9
+  target_kl: lin_0.15
+  n_critic_updates: 3
   batch_size: 256
-  policy_kwargs: dict(log_std_init=-1.7,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[256,256]))
+  policy_kwargs: dict(log_std_init=-1.5,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[128,128]))
 Humanoid-v4: *humanoid
 
 CartPoleNoVel-v1: &memory
