@@ -28,7 +28,7 @@ atari:
 
 CartPole-v1:
   <<: *default
-  n_timesteps: 60000
+  n_timesteps: 100000
   batch_size: 256
   learning_rate: lin_0.001
   target_kl: lin_0.005
@@ -101,6 +101,7 @@ Ant-v5: &ant
   gae_lambda: 0.9
   learning_rate: lin_0.0004
   target_kl: lin_0.06
+  recompute_advantage: true
   policy_kwargs: dict(log_std_init=-1.2,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[128,128]))
 Ant-v4: *ant
 
@@ -118,12 +119,12 @@ Swimmer-v4: *swimmer
 
 Humanoid-v5: &humanoid
   <<: *default
-  n_steps: 128
-  batch_size: 256
-  n_epochs: 5
-  gamma: 0.97
+  n_steps: 64
+  batch_size: 512
+  n_epochs: 4
+  gamma: 0.98
   gae_lambda: 0.9
-  learning_rate: lin_0.0002
-  target_kl: 0.1
-  policy_kwargs: dict(log_std_init=-1.7,activation_fn=nn.ReLU,net_arch=dict(pi=[128,128],vf=[128,128]))
+  target_kl: lin_0.1
+  recompute_advantage: true
+  policy_kwargs: dict(log_std_init=-1.5,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[128,128]))
 Humanoid-v4: *humanoid

@@ -10,14 +10,17 @@ from .cells import Cell
 from .records import Run
 
 ALGO = "ppo_penalty"
-TASKS = ["InvertedDoublePendulum-v5", "Reacher-v5"]
-#: The paper's settings, but for a fifth of its steps, and with its 2048 steps a rollout spread over 8 envs.
+TASKS = ["HalfCheetah-v5", "Hopper-v5"]
+#: The paper's settings, with its 2048 steps a rollout spread over 8 envs. They replace all that an entry tunes.
 SETTINGS = {
-    "n_timesteps": "200000",
+    "n_timesteps": "1000000",
     "n_envs": "8",
     "n_steps": "256",
     "n_epochs": "10",
     "batch_size": "64",
+    "gamma": "0.99",
+    "gae_lambda": "0.95",
+    "recompute_advantage": "False",
     "learning_rate": "0.0003",
     "target_kl": "0.01",
     "policy_kwargs": "dict(log_std_init=0)",

@@ -81,13 +81,15 @@ _parsed = cache(yaml.safe_load)
 
 
 def plain(value: Any) -> Any:
-    """Give each number one spelling, so that writing 1e6 for 1000000 does not outdate a record."""
+    """Give each value one spelling, so that writing 1e6 for 1000000 does not outdate a record."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in sorted(value.items())}
     if isinstance(value, list):
         return [plain(item) for item in value]
     if isinstance(value, bool) or value is None:
         return value
+    if value in ("True", "False"):
+        return value == "True"
     if isinstance(value, str) and value.startswith("lin_"):
         return f"lin_{plain(value.removeprefix('lin_'))}"
     try:

@@ -39,7 +39,7 @@ def fill(buffer: RolloutBuffer, rollout: Rollout, rewards: np.ndarray, values: n
 
 def compute_advantages(buffer: RolloutBuffer, last_values: np.ndarray, dones: np.ndarray) -> None:
     """Do as the buffer's ``compute_returns_and_advantage``, to the bit, and call that if it is not SB3's."""
-    if overridden(buffer, ["compute_returns_and_advantage"]):
+    if estimates_itself(buffer):
         buffer.compute_returns_and_advantage(last_values=th.as_tensor(last_values), dones=dones)
         return
     goes_on = 1.0 - np.vstack([buffer.episode_starts[1:], dones.astype(np.float32)])
@@ -65,6 +65,11 @@ def contents(buffer: RolloutBuffer, action_dtype: type) -> Batch:
     scalars = (rows(each).ravel() for each in (buffer.log_probs, buffer.advantages, buffer.returns, buffer.values))
     actions: np.ndarray = rows(buffer.actions).astype(action_dtype, copy=False)
     return Batch(Inputs(map_observations(rows, buffer.observations), actions), *scalars)
+
+
+def estimates_itself(buffer: RolloutBuffer) -> str | None:
+    """Name the method by which a subclass computes advantages its own way, if it has one."""
+    return overridden(buffer, ["compute_returns_and_advantage"])
 
 
 def samples_itself(buffer: RolloutBuffer) -> str | None:

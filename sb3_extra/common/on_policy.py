@@ -18,7 +18,7 @@ from sb3_extra.common.arguments import integer
 from sb3_extra.common.locals import Locals
 from sb3_extra.data.batch import Batch, in_sequences
 from sb3_extra.data.inputs import Inputs, map_arrays
-from sb3_extra.data.rollout import Decision, Rollout
+from sb3_extra.data.rollout import Decision, Ends, Rollout
 from sb3_extra.networks.customisation import overridden
 from sb3_extra.networks.distributions import Family
 from sb3_extra.networks.memory import state_shape
@@ -41,11 +41,12 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
 
     #: The masks and states of the rollout buffer's rows, for which it has no place.
     _context: Inputs | None = None
+    _ends: Ends | None = None
     #: A recurrent policy's memory, to go with ``_last_obs``.
     _last_state: np.ndarray | None = None
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_behaviour", "_context"]
+        return [*super()._excluded_save_params(), "_behaviour", "_context", "_ends"]
 
     @contextmanager
     def _reset_after_failure(self) -> Iterator[None]:
@@ -91,7 +92,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
                 "steps. To change n_steps, pass it to load()"
             )
         rollout_buffer.reset()
-        self._behaviour = self._context = None
+        self._behaviour = self._context = self._ends = None
         with self._reset_after_failure():
             callback.on_rollout_start()
             self._current_networks()
@@ -173,10 +174,11 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         if values is None:
             self._behaviour, values = (networks.family, rollout.decisions.outputs), self._state_values(rollout.inputs)
         self._context, rewards = rollout.inputs, rollout.rewards.copy()
-        if rollout.finals.size:
-            rewards[rollout.truncated] += self.gamma * self._state_values(rollout.finals)
+        final_values = self._state_values(rollout.finals) if rollout.finals.size else np.empty(0)
+        rewards[rollout.truncated] += self.gamma * final_values
         buffers.fill(buffer, rollout, rewards, values, networks.log_probs(rollout.decisions))
         last_values = self._state_values(rollout.last)
+        self._ends = Ends(rollout.truncated, rollout.finals, final_values, rollout.last, last_values, rollout.dones[-1])
         buffers.compute_advantages(buffer, last_values, rollout.dones[-1])
         # As in SB3, ``values`` are now those that the rollout ends in.
         shown, last = self._step_locals(callback), slice(-buffer.n_envs, None)

@@ -26,6 +26,26 @@ class Decision(NamedTuple):
     state: Any = None
 
 
+class Ends(NamedTuple):
+    """
+    Where a rollout's returns go on as the critic's estimates.
+
+    :param truncated: The steps, as ``(n_steps, n_envs)``, at which a time limit cut an episode short.
+    :param finals: The true final state of each.
+    :param final_values: V of those, as it is counted in the buffer's rewards.
+    :param last: The states after the last step.
+    :param last_values: V of those.
+    :param dones: Whether that step ended an episode.
+    """
+
+    truncated: np.ndarray
+    finals: Inputs
+    final_values: np.ndarray
+    last: Inputs
+    last_values: np.ndarray
+    dones: np.ndarray
+
+
 def merge_leading(array: np.ndarray) -> np.ndarray:
     """View a ``(n_steps, n_envs, ...)`` array as ``(n_steps * n_envs, ...)``."""
     return array.reshape(-1, *array.shape[2:])

@@ -1,5 +1,6 @@
 """The PPO-Penalty algorithm."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,8 +9,12 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
+from sb3_extra.common import buffers
 from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, real
+from sb3_extra.data.batch import Batch
 from sb3_extra.networks.quantities import Quantities
+from sb3_extra.networks.seam import Networks
+from sb3_extra.ppo_penalty._advantages import reestimated
 from sb3_extra.ppo_penalty._objective import MAX_BETA, MIN_BETA, adapt_beta
 from sb3_extra.ppo_penalty._proximal import ProximalAlgorithm
 
@@ -35,6 +40,7 @@ class PPOPenalty(ProximalAlgorithm):
     :param clip_range_vf: Clip the change of the values. A number, a schedule or None.
     :param early_stop_kl: End an update once a minibatch's KL exceeds this. A number, a schedule or None.
     :param normalize_advantage: Whether to standardise the advantages in each minibatch.
+    :param recompute_advantage: Whether each epoch estimates advantages and returns anew, with the critic as it is then.
     :param ent_coef: The weight of the entropy bonus.
     :param vf_coef: The weight of the value loss.
     :param max_grad_norm: The gradient is clipped to this norm.
@@ -59,6 +65,7 @@ class PPOPenalty(ProximalAlgorithm):
         "target_kl": POSITIVE.or_schedule(),
         "initial_beta": NON_NEGATIVE,
         "adaptive_beta": FLAG,
+        "recompute_advantage": FLAG,
         "clip_range": POSITIVE.or_schedule().or_none(),
         "clip_range_vf": POSITIVE.or_schedule().or_none(),
         "early_stop_kl": POSITIVE.or_schedule().or_none(),
@@ -82,6 +89,7 @@ class PPOPenalty(ProximalAlgorithm):
         clip_range_vf: float | Schedule | None = None,
         early_stop_kl: float | Schedule | None = None,
         normalize_advantage: bool = True,
+        recompute_advantage: bool = False,
         ent_coef: float = 0.0,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,
@@ -133,6 +141,7 @@ class PPOPenalty(ProximalAlgorithm):
         self.clip_range_vf = clip_range_vf
         self.early_stop_kl = early_stop_kl
         self.normalize_advantage = normalize_advantage
+        self.recompute_advantage = recompute_advantage
         self.beta = initial_beta
         self._fixed_beta: float | None = None
         self._finish_init(_init_setup_model)
@@ -146,6 +155,18 @@ class PPOPenalty(ProximalAlgorithm):
         if fixed_beta is not None and fixed_beta != self._fixed_beta:
             self.beta = fixed_beta
         self.beta, self._fixed_beta = NON_NEGATIVE.check("beta", self.beta), fixed_beta
+
+    def _epoch(self, networks: Networks, batch: Batch, index: int) -> Iterable[Batch]:
+        if self.recompute_advantage and index:
+            buffer = self.rollout_buffer
+            if method := buffers.samples_itself(buffer) or buffers.estimates_itself(buffer):
+                raise ValueError(f"{method} cannot be honoured with recompute_advantage=True, which needs SB3's own")
+            if self._ends is None:
+                raise RuntimeError("recompute_advantage=True needs a rollout from this model's collect_rollouts()")
+            self._set_training_mode(False)
+            batch = reestimated(batch, buffer, self._ends, networks.values, self.gamma)
+            self._set_training_mode(True)
+        return super()._epoch(networks, batch, index)
 
     def train(self) -> None:
         """Update the policy on the rollout buffer, then adapt β."""

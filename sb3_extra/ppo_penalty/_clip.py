@@ -139,10 +139,10 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
         # SB3 opens no alias, and none of this package's classes.
         return _THEIR_POLICIES.get(super()._saved_policy_class(), self.policy_class)
 
-    def _epoch(self, networks: Networks, batch: Batch) -> Iterable[Batch]:
+    def _epoch(self, networks: Networks, batch: Batch, index: int) -> Iterable[Batch]:
         if buffers.samples_itself(self.rollout_buffer):
             return buffers.samples(self.rollout_buffer, self.batch_size, networks.family.action_dtype)
-        return super()._epoch(networks, batch)
+        return super()._epoch(networks, batch, index)
 
     def train(self) -> None:
         """Update the policy on the rollout buffer."""

@@ -34,7 +34,7 @@ class ProximalAlgorithm(WithExtraLoss, ExtraOnPolicyAlgorithm):
         clip_range, clip_range_vf = self._scheduled("clip_range"), self._scheduled("clip_range_vf")
         return Objective(beta, self.ent_coef, self.vf_coef, clip_range, clip_range_vf, self.normalize_advantage)
 
-    def _epoch(self, networks: Networks, batch: Batch) -> Iterable[Batch]:
+    def _epoch(self, networks: Networks, batch: Batch, index: int) -> Iterable[Batch]:
         return minibatches(batch, self.batch_size, self._rng)
 
     def _descent(
@@ -46,7 +46,7 @@ class ProximalAlgorithm(WithExtraLoss, ExtraOnPolicyAlgorithm):
         self.logger.record("train/skipped_steps", 0.0)
         for epoch in range(self.n_epochs):
             self._n_updates += 1
-            for part in self._epoch(networks, batch):
+            for part in self._epoch(networks, batch, epoch):
                 run = networks.evaluate(part)
                 terms, slopes = objective(run, run.value, part)
                 yield epoch, run, terms

@@ -90,6 +90,7 @@ CHANGES = {
     "clip_range": Change(0.5, 1e-4),
     "clip_range_vf": Change(0.5, 1e-4),
     "early_stop_kl": Change(0.5, 1e-9),
+    "recompute_advantage": Change(False, True),
     # TRPO, NPG and vine
     "cg_max_steps": Change(3, 1),
     "cg_damping": Change(0.1, 1.0),

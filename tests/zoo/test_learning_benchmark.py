@@ -233,6 +233,11 @@ def test_objectives_share_one_best_run_over_the_seeds_that_all_have(shipped, ran
     assert "| 0.75 [0.50, 1.00] | 0.82 |" in text and "| 0.50 [0.50, 0.50] | 0.74 |" in text
 
 
+def test_objectives_take_nothing_from_the_tasks_tuned_entries():
+    for run in objectives.runs([0]):
+        assert run.config().keys() - run.overrides.keys() == {"policy", "normalize"}
+
+
 def test_an_unfinished_comparison_gets_no_verdict(shipped, random_returns):
     add_objectives([[900, 900, 500, 100], [-10]])
     bench("report --docs docs")
@@ -244,7 +249,7 @@ def test_evolution_is_compared_at_equal_steps_and_ars_has_zoos_settings():
     for run in evolution.runs([0]):
         assert run.config()["n_timesteps"] == evolution.STEPS[run.env]
         assert (
-            run.config().get("recombination") in {"paper": ["False"], "recombination": [True], "ars": [None]}[run.label]
+            run.config().get("recombination") in {"paper": [False], "recombination": [True], "ars": [None]}[run.label]
         )
     for env in evolution.STEPS:
         ours, zoos = (Run("ars", name, 0).config() for name in (env, env.replace("-v5", "-v4")))

@@ -1,0 +1,33 @@
+"""Advantages from a critic that has learned since the rollout (Andrychowicz et al. 2021, arXiv 2006.05990, 3.5)."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from stable_baselines3.common.buffers import RolloutBuffer
+
+from sb3_extra.common.buffers import compute_advantages
+from sb3_extra.data.batch import Batch
+from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.rollout import Ends
+
+
+def reestimated(
+    batch: Batch, buffer: RolloutBuffer, ends: Ends, critic: Callable[[Inputs], np.ndarray], gamma: float
+) -> Batch:
+    """
+    Return ``buffer``'s ``batch`` with the advantages and returns that ``critic`` gives. Neither is changed.
+
+    GAE is linear, so this adds the estimate for the values' change alone. Whatever a callback has added stays.
+    """
+    change, shape = copy(buffer), buffer.rewards.shape
+    order: Literal["C", "F"] = "C" if batch.inputs.sequences is None else "F"  # sequences are ordered by env
+    change.values = (critic(batch.inputs) - batch.values).reshape(shape, order=order)
+    change.rewards, change.advantages = np.zeros((2, *shape), dtype=np.float32)
+    if ends.finals.size:
+        change.rewards[ends.truncated] = gamma * (critic(ends.finals) - ends.final_values)
+    compute_advantages(change, critic(ends.last) - ends.last_values, ends.dones)
+    advantages, returns = change.advantages.ravel(order), change.returns.ravel(order)
+    return replace(batch, advantages=batch.advantages + advantages, returns=batch.returns + returns)
