@@ -60,10 +60,12 @@ LunarLander-v3:
 
 HalfCheetah-v5: &halfcheetah
   <<: *default
-  policy_kwargs: "dict(log_std_init=-0.5)"
+  n_steps: 256
   gamma: 0.98
-  gae_lambda: 0.92
-  kfac_clip: lin_0.02
+  gae_lambda: 0.9
+  ent_coef: 0
+  kfac_clip: lin_0.06
+  policy_kwargs: dict(log_std_init=-0.7,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper

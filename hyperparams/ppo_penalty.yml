@@ -107,12 +107,12 @@ Ant-v4: *ant
 
 Swimmer-v5: &swimmer
   <<: *default
-  n_envs: 4
-  n_steps: 1000
+  n_steps: 500
   batch_size: 500
+  n_epochs: 6
   gamma: 0.9999
-  gae_lambda: 0.98
-  learning_rate: 0.001
+  gae_lambda: 0.995
+  learning_rate: lin_0.001
   target_kl: lin_0.04
   policy_kwargs: dict(log_std_init=0)
 Swimmer-v4: *swimmer

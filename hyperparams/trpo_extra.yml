@@ -97,11 +97,12 @@ Ant-v4: *ant
 
 Swimmer-v5: &swimmer
   <<: *default
-  n_envs: 4
-  n_steps: 1000
-  cg_max_steps: 20
+  n_steps: 500
+  batch_size: 500
   gamma: 0.9999
-  gae_lambda: 0.98
+  gae_lambda: 0.995
+  cg_damping: 1
+  cg_max_steps: 10
   n_critic_updates: 5
   policy_kwargs: dict(log_std_init=0)
 Swimmer-v4: *swimmer
