@@ -63,7 +63,6 @@ HalfCheetah-v5: &halfcheetah
   n_steps: 256
   gamma: 0.98
   gae_lambda: 0.9
-  ent_coef: 0
   kfac_clip: lin_0.06
   policy_kwargs: dict(log_std_init=-0.7,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 HalfCheetah-v4: *halfcheetah

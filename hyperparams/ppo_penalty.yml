@@ -32,6 +32,7 @@ CartPole-v1:
   batch_size: 256
   learning_rate: lin_0.001
   target_kl: lin_0.005
+  normalize_advantage: false  # once no episode fails the advantages are noise, which this would scale up
 
 Acrobot-v1:
   <<: *default
