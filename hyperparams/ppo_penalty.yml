@@ -79,18 +79,24 @@ HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper
   <<: *default
-  batch_size: 256
-  learning_rate: lin_0.001
-  target_kl: lin_0.03
-  policy_kwargs: "dict(log_std_init=-0.3)"
+  n_steps: 512
+  batch_size: 512
+  gamma: 0.99
+  learning_rate: 0.0005
+  target_kl: lin_0.05
+  recompute_advantage: true
+  policy_kwargs: dict(log_std_init=-0.5)
 Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
   <<: *default
-  batch_size: 256
-  learning_rate: lin_0.001
-  target_kl: lin_0.06
-  policy_kwargs: "dict(log_std_init=-1)"
+  batch_size: 512
+  n_epochs: 8
+  gamma: 0.99
+  learning_rate: lin_0.0008
+  target_kl: lin_0.04
+  recompute_advantage: true
+  policy_kwargs: dict(log_std_init=-0.5)
 Walker2d-v4: *walker2d
 
 Ant-v5: &ant

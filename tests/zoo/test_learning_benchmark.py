@@ -200,6 +200,7 @@ def add_objectives(means_by_env, seed=0):
 
 @pytest.fixture
 def random_returns(monkeypatch):
+    monkeypatch.setattr(objectives, "TASKS", objectives.TASKS[:2])
     monkeypatch.setattr(objectives, "random_return", dict(zip(objectives.TASKS, [100, -50], strict=True)).get)
 
 
