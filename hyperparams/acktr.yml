@@ -60,11 +60,10 @@ LunarLander-v3:
 
 HalfCheetah-v5: &halfcheetah
   <<: *default
-  n_steps: 256
+  policy_kwargs: "dict(log_std_init=-0.5)"
   gamma: 0.98
-  gae_lambda: 0.9
-  kfac_clip: lin_0.06
-  policy_kwargs: dict(log_std_init=-0.7,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
+  gae_lambda: 0.92
+  kfac_clip: lin_0.02
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper

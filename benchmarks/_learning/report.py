@@ -69,7 +69,7 @@ def _comparison(cells: list[Cell]) -> Iterator[str]:
     random_returns = {env: objectives.random_return(env) for env in objectives.TASKS}
     is_complete = len(cells) == len(objectives.TASKS) * len(objectives.OBJECTIVES)
     scores = objectives.normalized_scores(cells, random_returns) if is_complete else {}
-    baselines = " and ".join(f"{value:.1f} on {env}" for env, value in random_returns.items())
+    baselines = ", ".join(f"{value:.1f} on {env}" for env, value in random_returns.items())
     yield f"The normalised score is a mean over the tasks, with 1 for the best run and 0 for random play ({baselines})."
     yield tables.comparison(cells, scores)
     if scores and all(scores.values()):

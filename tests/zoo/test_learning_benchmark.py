@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import headlines, learning
-from benchmarks._learning import evolution, objectives, records, runner
+from benchmarks._learning import evolution, objectives, records, runner, tables
 from benchmarks._learning.records import Run
 from benchmarks._learning.report import BEGIN, END
 from sb3_extra import PPOPenalty
@@ -200,7 +200,8 @@ def add_objectives(means_by_env, seed=0):
 
 @pytest.fixture
 def random_returns(monkeypatch):
-    monkeypatch.setattr(objectives, "TASKS", objectives.TASKS[:2])
+    for module in (objectives, tables):
+        monkeypatch.setattr(module, "TASKS", objectives.TASKS[:2])
     monkeypatch.setattr(objectives, "random_return", dict(zip(objectives.TASKS, [100, -50], strict=True)).get)
 
 
