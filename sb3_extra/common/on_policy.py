@@ -41,6 +41,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
 
     #: The masks and states of the rollout buffer's rows, for which it has no place.
     _context: Inputs | None = None
+    #: The states that the rollout buffer's returns bootstrap from.
     _ends: Ends | None = None
     #: A recurrent policy's memory, to go with ``_last_obs``.
     _last_state: np.ndarray | None = None

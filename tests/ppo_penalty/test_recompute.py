@@ -8,6 +8,7 @@ import torch as th
 from stable_baselines3.common.buffers import RolloutBuffer
 
 from sb3_extra import PPOPenalty
+from sb3_extra.ppo_penalty._advantages import reestimated
 from tests.helpers import Hook, collect, toy_envs, weights
 
 GAMMA, LAMBDA, LENGTH = 0.9, 0.8, 5
@@ -81,6 +82,18 @@ def test_a_critic_that_does_not_learn_gives_the_same_update(policy):
         np.testing.assert_allclose(ours.advantages, theirs.advantages, atol=1e-5)
         np.testing.assert_allclose(ours.returns, theirs.returns, atol=1e-5)
     np.testing.assert_allclose(weights(again), weights(once), atol=1e-3)
+
+
+def test_a_recurrent_policys_rows_keep_their_own_advantages():
+    model = watched(toy_envs(3, terminates=True), "MlpLstmPolicy", sequence_length=2)
+    collect(model)
+    theirs, ends = copy.deepcopy(model.rollout_buffer), model._ends
+    batch = model._rollout_batch(model._current_networks())
+    ours = reestimated(batch, model.rollout_buffer, ends, lambda inputs: inputs.observations[:, 0], GAMMA)
+    theirs.values = theirs.observations[..., 0]
+    theirs.compute_returns_and_advantage(th.as_tensor(ends.last.observations[:, 0]), ends.dones)
+    np.testing.assert_allclose(ours.advantages, theirs.advantages.T.ravel(), atol=1e-4)
+    np.testing.assert_allclose(ours.returns, theirs.returns.T.ravel(), atol=1e-4)
 
 
 def test_the_rollout_buffer_is_left_as_it_was_collected():
