@@ -157,15 +157,16 @@ class PPOPenalty(ProximalAlgorithm):
         self.beta, self._fixed_beta = NON_NEGATIVE.check("beta", self.beta), fixed_beta
 
     def _epoch(self, networks: Networks, batch: Batch, index: int) -> Iterable[Batch]:
-        if self.recompute_advantage and index:
+        if self.recompute_advantage:
             buffer = self.rollout_buffer
             if method := buffers.samples_itself(buffer) or buffers.estimates_itself(buffer):
                 raise ValueError(f"{method} cannot be honoured with recompute_advantage=True, which needs SB3's own")
             if self._ends is None:
                 raise RuntimeError("recompute_advantage=True needs a rollout from this model's collect_rollouts()")
-            self._set_training_mode(False)
-            batch = reestimated(batch, buffer, self._ends, networks.values, self.gamma)
-            self._set_training_mode(True)
+            if index:
+                self._set_training_mode(False)
+                batch = reestimated(batch, buffer, self._ends, networks.values, self.gamma)
+                self._set_training_mode(True)
         return super()._epoch(networks, batch, index)
 
     def train(self) -> None:

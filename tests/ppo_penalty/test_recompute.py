@@ -127,6 +127,8 @@ class Doubling(RolloutBuffer):
 
 
 @pytest.mark.parametrize(("buffer", "method"), [(Choosy, "get"), (Doubling, "compute_returns_and_advantage")])
-def test_a_buffer_with_its_own_samples_or_estimates_is_refused_by_name(buffer, method):
+def test_a_buffer_with_its_own_samples_or_estimates_is_refused_before_any_step(buffer, method):
+    model = watched(toy_envs(), rollout_buffer_class=buffer)
     with pytest.raises(ValueError, match=rf"{buffer.__name__}\.{method} .*recompute_advantage"):
-        watched(toy_envs(), rollout_buffer_class=buffer).learn(1)
+        model.learn(1)
+    assert not model.seen
