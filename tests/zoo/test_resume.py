@@ -113,3 +113,15 @@ def test_the_configs_env_kwargs_reach_evaluation_and_playing(command):
     command(f"train {flags} -n 32 --eval-freq 32")
     assert set(np.load(RUN / "evaluations.npz")["results"].flat) <= {-1, 0}
     assert "Episode Reward: -1.00" in command("enjoy --algo ppo_penalty --no-render -n 1500")
+
+
+@pytest.mark.parametrize("use_sde", [False, True])
+def test_a_model_keeps_its_noise_and_layers_under_a_retuned_entry(command, use_sde):
+    env, old = "Pendulum-v1", {"use_sde": use_sde, "policy_kwargs": "dict(activation_fn=nn.ReLU)", "gae_lambda": 0.5}
+    command(f"train {tiny_config('ppo_penalty', **old)} --env {env} -n 32")
+    flags = tiny_config("ppo_penalty", use_sde=not use_sde, policy_kwargs="dict(net_arch=[4])", gamma=0.9, n_envs=3)
+    command(f"train {flags} --env {env} -n 32 -i {run_folder('ppo_penalty', env=env)}/{env}.zip")
+    model = final_model("ppo_penalty", 2, env)
+    assert model.use_sde == model.policy.use_sde == saved_config("ppo_penalty", 2, env)["use_sde"] == use_sde
+    assert (model.policy.activation_fn.__name__, model.gae_lambda, model.gamma, model.n_envs) == ("ReLU", 0.5, 0.9, 3)
+    assert "Episode Reward" in command(f"enjoy --algo ppo_penalty --env {env} --no-render -n 200")

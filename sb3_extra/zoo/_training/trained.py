@@ -33,6 +33,9 @@ def record_what_applies(record: dict[str, Any], asked: dict[str, Any], model: An
     if wanted != model.policy_kwargs:
         overrule("policy_kwargs", dict(model.policy_kwargs), _differs(wanted, model.policy_kwargs))
 
+    if "use_sde" in asked and bool(asked["use_sde"]) != model.use_sde:  # gSDE's log σ has another shape
+        overrule("use_sde", model.use_sde)
+
     if "initial_beta" in asked and getattr(model, "adaptive_beta", False) and model.beta != asked["initial_beta"]:
         overrule("initial_beta", model.beta)
 
