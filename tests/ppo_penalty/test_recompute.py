@@ -5,11 +5,14 @@ import copy
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra import PPOPenalty
 from sb3_extra.ppo_penalty._advantages import reestimated
-from tests.helpers import Hook, collect, toy_envs, weights
+from tests.helpers import VECTOR, Hook, MaskedEnv, SmallExtractor, collect, toy_envs, weights
 
 GAMMA, LAMBDA, LENGTH = 0.9, 0.8, 5
 SETTINGS = {"n_epochs": 3, "gamma": GAMMA, "gae_lambda": LAMBDA, "seed": 0, "recompute_advantage": True}
@@ -84,12 +87,90 @@ def test_a_critic_that_does_not_learn_gives_the_same_update(policy):
     np.testing.assert_allclose(weights(again), weights(once), atol=1e-3)
 
 
-def test_a_recurrent_policys_rows_keep_their_own_advantages():
-    model = watched(toy_envs(3, terminates=True), "MlpLstmPolicy", sequence_length=2)
+class Shifted(ActorCriticPolicy):
+    """Has values that its critic's layers alone do not give."""
+
+    def forward(self, obs, deterministic=False):
+        actions, values, log_prob = super().forward(obs, deterministic)
+        return actions, values + 7, log_prob
+
+    def predict_values(self, obs):
+        return super().predict_values(obs) + 7
+
+
+@pytest.mark.parametrize("n_steps", [3, 7])
+@pytest.mark.parametrize("policy", ["MultiInputPolicy", Shifted])
+def test_a_later_rollout_is_estimated_as_sb3_would_with_masks_and_normalisation(policy, n_steps):
+    space = spaces.Dict(x=VECTOR, y=spaces.Box(0, 9, (2,))) if policy == "MultiInputPolicy" else VECTOR
+    env = VecNormalize(toy_envs(env_class=MaskedEnv, observation_space=space, length=LENGTH))
+    model, steps = watched(env, policy, n_steps, use_masking=True), []
+
+    def keep(hook):
+        steps.append(copy.deepcopy([hook.locals[name] for name in ("rewards", "infos", "new_obs", "dones")]))
+
+    model.learn(3 * n_steps * env.num_envs, Hook(keep))
+    (part, state), theirs = model.seen[-1], copy.deepcopy(model.rollout_buffer)
+    model.policy.load_state_dict(state)
+
+    @th.no_grad()
+    def values(observations):
+        return model.policy.predict_values(model.policy.obs_to_tensor(observations)[0]).cpu().ravel()
+
+    for row, (rewards, infos, *_) in enumerate(steps[-n_steps:]):
+        futures = [values(info["terminal_observation"]).item() if "episode" in info else 0 for info in infos]
+        theirs.rewards[row] = rewards + GAMMA * np.array(futures)
+        theirs.values[row] = values(steps[row - n_steps - 1][2])
+    theirs.compute_returns_and_advantage(values(steps[-1][2]), steps[-1][3])
+    np.testing.assert_allclose(np.sort(part.advantages), np.sort(theirs.advantages, axis=None), atol=1e-4)
+    np.testing.assert_allclose(np.sort(part.returns), np.sort(theirs.returns, axis=None), atol=1e-4)
+
+
+def test_by_default_every_epoch_has_the_rollouts_advantages():
+    model = Watched("MlpPolicy", toy_envs(), 0.03, n_steps=12, batch_size=24, n_epochs=2).learn(1)
+    np.testing.assert_array_equal(*(np.sort(part.advantages) for part, _ in model.seen))
+
+
+def test_only_the_gradient_steps_move_batch_statistics():
+    extractor = {"features_extractor_class": SmallExtractor, "features_extractor_kwargs": {"batch_norm": True}}
+    again, once = (
+        watched(toy_envs(), policy_kwargs=extractor, recompute_advantage=each).learn(1).policy.features_extractor.net[2]
+        for each in (True, False)
+    )
+    assert again.num_batches_tracked == once.num_batches_tracked > 0
+
+
+def test_a_recurrent_critic_runs_its_memory_anew_over_each_sequence():
+    model = watched(toy_envs(1, terminates=True), "MlpLstmPolicy", LENGTH, policy_kwargs={"lstm_hidden_size": 8})
+    part, state = model.learn(1).seen[-1]
+    model.policy.load_state_dict(state)
+    observations = model.policy.obs_to_tensor(part.inputs.observations)[0]
+    empty, starts = th.zeros(1, 1, 8, device=model.device), th.zeros(LENGTH, device=model.device)
+    values = model.policy.predict_values(observations, (empty, empty), starts).detach().cpu().numpy().ravel()
+    np.testing.assert_allclose(part.returns - part.advantages, values, atol=1e-4)
+
+
+def test_a_loaded_model_keeps_the_option_and_needs_a_rollout_of_its_own(tmp_path):
+    watched(toy_envs()).learn(1).save(tmp_path / "model")
+    model = PPOPenalty.load(tmp_path / "model", toy_envs())
+    model._setup_learn(1)
+    with pytest.raises(RuntimeError, match="recompute_advantage=True needs a rollout"):
+        model.train()
+
+
+def test_a_rollout_that_was_stopped_does_not_end_where_the_one_before_did():
+    model = watched(toy_envs()).learn(1).learn(1, Hook(lambda _: False))
+    with pytest.raises(RuntimeError, match="needs a rollout"):
+        model.train()
+
+
+@pytest.mark.parametrize("terminates", [True, False])
+def test_a_recurrent_policys_rows_keep_their_own_advantages(terminates):
+    model = watched(toy_envs(3, terminates=terminates), "MlpLstmPolicy", sequence_length=2)
     collect(model)
     theirs, ends = copy.deepcopy(model.rollout_buffer), model._ends
     batch = model._rollout_batch(model._current_networks())
     ours = reestimated(batch, model.rollout_buffer, ends, lambda inputs: inputs.observations[:, 0], GAMMA)
+    theirs.rewards[ends.truncated] += GAMMA * (ends.finals.observations[:, 0] - ends.final_values)
     theirs.values = theirs.observations[..., 0]
     theirs.compute_returns_and_advantage(th.as_tensor(ends.last.observations[:, 0]), ends.dones)
     np.testing.assert_allclose(ours.advantages, theirs.advantages.T.ravel(), atol=1e-4)
