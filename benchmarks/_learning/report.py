@@ -33,7 +33,11 @@ def write_report(results: Path, docs: Path) -> None:
     for cell in cells:
         if cell.n_outdated:
             print(f"left out {cell.n_outdated} outdated runs: {cell.algo} {cell.label} {cell.env}", file=sys.stderr)
-    body = "\n\n".join(_blocks(cells, docs))
+    blocks = list(_blocks(cells, docs))
+    counts = sorted({record["eval_episodes"] for cell in cells for record in cell.records})
+    first_table = next(index for index, block in enumerate(blocks) if block.startswith("|"))
+    blocks.insert(first_table + 1, LEGEND.format(episodes=" or ".join(map(str, counts))))
+    body = "\n\n".join(blocks)
     docs.mkdir(parents=True, exist_ok=True)
     partial = page.with_suffix(".tmp")
     partial.write_text(f"{before}{BEGIN}\n\n{body}\n\n{END}{after}", encoding="utf-8")
@@ -46,8 +50,6 @@ def _blocks(cells: list[Cell], docs: Path) -> Iterator[str]:
         path = f"img/learning-{name}.png"
         return [f"![Training curves]({path})"] if plots.draw(shown, docs / path, log_steps=log_steps) else []
 
-    counts = sorted({record["eval_episodes"] for cell in cells for record in cell.records})
-    yield LEGEND.format(episodes=" or ".join(map(str, counts)))
     main = [cell for cell in cells if not cell.label]
     others = Group("other", "Other tasks", [cell.env for cell in main if cell.env not in ENVS])
     for group in (*GROUPS, others):

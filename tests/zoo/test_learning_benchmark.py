@@ -102,6 +102,21 @@ def test_a_stopped_search_keeps_its_finished_trials_each_with_its_own_score(ship
     assert trials == [(round(10 * gamma), gamma) for gamma in sorted(started, reverse=True)]
 
 
+def test_a_trial_has_the_searchs_seed_and_episodes_and_one_that_diverged_is_kept_last(shipped, monkeypatch):
+    seen = []
+
+    def diverge_first(model, steps, callback):
+        seen.append((model.env._seeds[0], callback[-1].n_eval_episodes))
+        if len(seen) == 1:
+            raise ValueError("not finite")
+        callback[-1].last_mean_reward = -5.0
+
+    monkeypatch.setattr(PPOPenalty, "learn", diverge_first)
+    search("{n_steps: [32]}", 2)
+    assert seen == [(100, 30)] * 2
+    assert [(trial["score"], trial["n_steps"]) for trial in recorded_trials()] == [(-5.0, 32), (None, 32)]
+
+
 @pytest.mark.parametrize("space", ["{gamma: [0.9, 1.5]}", "{n_envs: [2]}", "{policy_kwargs: [{net_arch: []}]}"])
 def test_a_bad_value_is_refused_before_the_first_trial(shipped, monkeypatch, space):
     monkeypatch.setattr(PPOPenalty, "learn", lambda *_, **__: pytest.fail("a trial began"))
@@ -164,7 +179,7 @@ def test_the_report_gives_each_score_once_and_keeps_the_rest_of_the_page(shipped
     assert text.startswith(f"before\n{BEGIN}") and text.endswith(f"{END}\nafter\n") and "old numbers" not in text
     # One resample in 27 holds only the worst seed, which is more than 2.5% of them.
     assert "| acer | 495 [490, 500] |\n| npg | 494 [489, 499] |\n| acktr | 500 (1 seed) |\n" in text
-    assert text.count("495") == 1
+    assert text.count("495") == 1 and text.index("| acer | 495") < text.index("A score is") < text.index("| acer | 3 ×")
     assert "| acer | 3 × 100k, 9 s |" in text and "| deep_ga | not measured with this config |" in text
     assert text.index("| ratio-4 | replay_ratio:4 | 4.0 ") < text.index(r"| ratio-16 | note:a\|\<b\> | 16.0 ")
     images = sorted(image.name for image in Path("docs/img").iterdir())
@@ -240,6 +255,22 @@ def test_objectives_take_nothing_from_the_tasks_tuned_entries():
         assert run.config().keys() - run.overrides.keys() == {"policy", "normalize"}
 
 
+def test_each_objective_is_run_with_its_own_terms_on_every_task_and_seed(monkeypatch):
+    made = []
+    monkeypatch.setattr(learning, "run_all", lambda runs, *_: made.extend(runs))
+    bench("objectives --seeds 1 2")
+    assert len({(run.label, run.env, run.seed) for run in made if run.seed in (1, 2)}) == len(made) == 4 * 3 * 2
+    terms = {
+        (run.label, *(run.config().get(key) for key in ("adaptive_beta", "initial_beta", "clip_range"))) for run in made
+    }
+    assert terms == {
+        ("clipping", False, 0, 0.2),
+        ("adaptive-beta", None, None, None),
+        ("fixed-beta", False, 3, None),
+        ("no-penalty", False, 0, None),
+    }
+
+
 def test_an_unfinished_comparison_gets_no_verdict(shipped, random_returns):
     add_objectives([[900, 900, 500, 100], [-10]])
     bench("report --docs docs")
@@ -277,3 +308,13 @@ def test_random_play_loses_about_the_expected_control_cost_and_distance():
 def test_the_readme_has_the_recorded_figures(block):
     expected = f"<!-- {block} -->\n\n{getattr(headlines, block)()}\n\n<!-- /{block} -->"
     assert expected in (headlines.ROOT / "README.md").read_text("utf-8"), "run benchmarks/headlines.py"
+
+
+def test_headlines_are_written_each_into_its_own_block(monkeypatch):
+    page = "a\n<!-- speeds -->{}<!-- /speeds -->\nb\n<!-- scores -->{}<!-- /scores -->\nc\n"
+    Path("README.md").write_text(page.format("old", "old"))
+    for name, value in {"ROOT": Path(), "speeds": lambda: "fast", "scores": lambda: "high"}.items():
+        monkeypatch.setattr(headlines, name, value)
+    monkeypatch.setattr("sys.argv", ["headlines.py"])
+    headlines.main()
+    assert Path("README.md").read_text() == page.format("\n\nfast\n\n", "\n\nhigh\n\n")
