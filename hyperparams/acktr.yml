@@ -54,16 +54,22 @@ MountainCarContinuous-v0:
 
 LunarLander-v3:
   <<: *default
-  n_timesteps: 300000
-  gamma: 0.999
-  gae_lambda: 0.98
+  n_envs: 16
+  n_timesteps: 995000
+  n_steps: 50
+  gamma: 0.995
+  gae_lambda: 0.9
+  ent_coef: 0.002
+  kfac_clip: lin_0.005
+  policy_kwargs: dict(activation_fn=nn.ReLU)
 
 HalfCheetah-v5: &halfcheetah
   <<: *default
-  policy_kwargs: "dict(log_std_init=-0.5)"
+  n_steps: 128
   gamma: 0.98
-  gae_lambda: 0.92
+  gae_lambda: 0.9
   kfac_clip: lin_0.02
+  policy_kwargs: dict(log_std_init=-1.4,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper

@@ -133,5 +133,5 @@ Humanoid-v5: &humanoid
   gae_lambda: 0.9
   target_kl: lin_0.1
   recompute_advantage: true
-  policy_kwargs: dict(log_std_init=-1.5,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[128,128]))
+  policy_kwargs: dict(log_std_init=-1.9,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[128,128]))
 Humanoid-v4: *humanoid

@@ -59,12 +59,14 @@ LunarLander-v3:
 
 HalfCheetah-v5: &halfcheetah
   <<: *default
-  n_steps: 512
-  cg_max_steps: 20
+  batch_size: 256
   gamma: 0.98
-  gae_lambda: 0.92
-  target_kl: lin_0.12
-  policy_kwargs: "dict(log_std_init=-0.5, activation_fn=nn.ReLU)"
+  gae_lambda: 0.9
+  target_kl: lin_0.1
+  cg_damping: 0.3
+  cg_max_steps: 20
+  n_critic_updates: 8
+  policy_kwargs: dict(log_std_init=-1.0,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper
@@ -86,13 +88,15 @@ Walker2d-v4: *walker2d
 
 Ant-v5: &ant
   <<: *default
-  cg_max_steps: 10
-  gamma: 0.98
-  gae_lambda: 0.8
-  target_kl: lin_0.1
-  n_critic_updates: 5
+  n_steps: 128
   batch_size: 256
-  policy_kwargs: dict(log_std_init=-1.5,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[256,256]))
+  gamma: 0.98
+  gae_lambda: 0.85
+  target_kl: lin_0.15
+  cg_damping: 10
+  cg_max_steps: 5
+  n_critic_updates: 4
+  policy_kwargs: dict(log_std_init=-1.3,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[128,128]))
 Ant-v4: *ant
 
 Swimmer-v5: &swimmer
