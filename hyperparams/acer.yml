@@ -40,10 +40,16 @@ Pendulum-v1:
 
 LunarLander-v3:
   <<: *default
-  n_timesteps: 300000
+  n_envs: 16
+  n_timesteps: 995000
+  n_steps: 60
   gamma: 0.995
-  learning_rate: lin_2e-3
-  ent_coef: 0.0
+  learning_rate: lin_0.001
+  buffer_size: 10000
+  delta: 0.03
+  ent_coef: lin_0.002
+  replay_ratio: 8
+  policy_kwargs: dict(activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 
 # Random actions find the goal most often at full throttle, so σ is far wider than the actions' range.
 MountainCarContinuous-v0:

@@ -69,12 +69,16 @@ LunarLander-v3:
 
 HalfCheetah-v5: &halfcheetah
   <<: *default
+  n_steps: 512
   batch_size: 128
+  n_epochs: 10
   gamma: 0.98
-  gae_lambda: 0.92
+  gae_lambda: 0.9
   learning_rate: lin_0.0006
-  target_kl: lin_0.04
-  policy_kwargs: "dict(log_std_init=-1, activation_fn=nn.ReLU)"
+  target_kl: lin_0.08
+  ent_coef: 0.005
+  recompute_advantage: true
+  policy_kwargs: dict(log_std_init=-1.0,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper
@@ -90,13 +94,14 @@ Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
   <<: *default
-  batch_size: 512
-  n_epochs: 8
+  n_steps: 512
+  batch_size: 256
+  n_epochs: 10
   gamma: 0.99
-  learning_rate: lin_0.0008
+  learning_rate: lin_0.0006
   target_kl: lin_0.04
   recompute_advantage: true
-  policy_kwargs: dict(log_std_init=-0.5)
+  policy_kwargs: dict(log_std_init=-0.8,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[128,128]))
 Walker2d-v4: *walker2d
 
 Ant-v5: &ant

@@ -21,6 +21,7 @@ SETTINGS = {
     "gamma": "0.99",
     "gae_lambda": "0.95",
     "recompute_advantage": "False",
+    "ent_coef": "0.0",
     "learning_rate": "0.0003",
     "target_kl": "0.01",
     "policy_kwargs": "dict(log_std_init=0)",
