@@ -44,7 +44,6 @@ LunarLander-v3:
   n_timesteps: 995000
   n_steps: 60
   gamma: 0.995
-  learning_rate: lin_0.001
   buffer_size: 10000
   delta: 0.03
   ent_coef: lin_0.002
@@ -64,9 +63,18 @@ MountainCarContinuous-v0:
 
 HalfCheetah-v5: &half_cheetah
   <<: *default
+  n_envs: 16
+  n_steps: 8
   gamma: 0.98
+  alpha: 0.995
+  buffer_size: 200000
+  correction_term: 2
+  delta: 0.3
+  n_replay_segments: 24
+  n_sdn_samples: 2
+  replay_ratio: 6
   use_q_opc: false
-  policy_kwargs: dict(log_std_init=-0.9)
+  policy_kwargs: dict(log_std_init=-0.9,activation_fn=nn.Tanh,net_arch=[128,128],advantage_arch=[64,64])
 HalfCheetah-v4: *half_cheetah
 
 Hopper-v5: &hopper
@@ -76,7 +84,12 @@ Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
   <<: *default
-  policy_kwargs: dict(log_std_init=-1.2)
+  gamma: 0.99
+  correction_term: 5
+  delta: 0.1
+  n_sdn_samples: 2
+  use_q_opc: false
+  policy_kwargs: dict(log_std_init=-0.9,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[64,64]))
 Walker2d-v4: *walker2d
 
 CartPoleNoVel-v1: &memory
