@@ -42,12 +42,12 @@ LunarLander-v3:
   <<: *default
   n_envs: 16
   n_timesteps: 995000
-  n_steps: 60
-  gamma: 0.995
+  n_steps: 80
+  gamma: 0.998
   buffer_size: 10000
   delta: 0.03
-  ent_coef: lin_0.002
-  replay_ratio: 8
+  ent_coef: lin_0.01
+  replay_ratio: 10
   policy_kwargs: dict(activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 
 # Random actions find the goal most often at full throttle, so σ is far wider than the actions' range.
