@@ -114,14 +114,14 @@ Swimmer-v4: *swimmer
 Humanoid-v5: &humanoid
   <<: *default
   n_steps: 128
-  cg_max_steps: 5
-  cg_damping: 10
-  gamma: 0.98
-  gae_lambda: 0.9
-  target_kl: lin_0.15
-  n_critic_updates: 3
   batch_size: 256
-  policy_kwargs: dict(log_std_init=-1.5,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[128,128]))
+  gamma: 0.98
+  gae_lambda: 0.85
+  target_kl: lin_0.45
+  cg_damping: 12
+  cg_max_steps: 8
+  n_critic_updates: 4
+  policy_kwargs: dict(log_std_init=-1.1,activation_fn=nn.Tanh,net_arch=dict(pi=[128,128],vf=[128,128]))
 Humanoid-v4: *humanoid
 
 CartPoleNoVel-v1: &memory
