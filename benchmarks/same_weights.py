@@ -8,6 +8,7 @@ gradient, since long ones amplify rounding until it cannot be told from a fault.
 """
 
 import argparse
+import inspect
 import io
 import os
 import subprocess
@@ -32,6 +33,9 @@ PPO = {"n_steps": 16, "batch_size": 16, "n_epochs": 2, "learning_rate": 0.003, "
 ACER = {"n_steps": 8, "learning_starts": 0, "replay_ratio": 1, "learning_rate": 0.003}
 #: A label, which starts with the class's name: its timesteps and its arguments.
 ALGORITHMS = {
+    "PPO": (96, PPO),
+    "PPO early stop": (96, {**PPO, "target_kl": 1e-4}),
+    "PPOPenalty recomputing": (96, {**PPO, "recompute_advantage": True}),
     "PPOPenalty": (96, PPO),
     "PPOPenalty clipped": (96, {**PPO, "clip_range": 0.02, "clip_range_vf": 0.02}),
     "TRPO": (96, NATURAL),
@@ -42,6 +46,7 @@ ALGORITHMS = {
     "ACER": (48, ACER),
     "ACER learned σ": (48, {**ACER, "learn_std": True, "use_q_opc": False, "delta": 0.1}),
     "DeepGA": (200, GA),
+    "DeepGA recombination": (200, {**GA, "recombination": True, "n_record_episodes": 2}),
     "DeepGA novelty": (200, {**GA, "novelty_weight": 0.5, "archive_probability": 0.5, "n_neighbors": 2}),
 }
 VECTOR, BOX = spaces.Box(-1, 3, (3,), np.float32), spaces.Box(-1, 1, (2,), np.float32)
@@ -53,6 +58,10 @@ TASKS = {
     "MultiBinary": ("MlpPolicy", VECTOR, spaces.MultiBinary(2)),
     "gSDE": ("MlpPolicy", VECTOR, BOX),
     "VecNormalize": ("MlpPolicy", VECTOR, BOX),
+    "VecNormalize of a Dict": ("MultiInputPolicy", spaces.Dict({"a": VECTOR, "b": BOX}), spaces.Discrete(3)),
+    "VecNormalize in VecFrameStack": ("MlpPolicy", VECTOR, BOX),
+    "Masks": ("MlpPolicy", VECTOR, spaces.Discrete(3)),
+    "LSTM": ("MlpLstmPolicy", VECTOR, BOX),
     "Dict": ("MultiInputPolicy", spaces.Dict({"vector": VECTOR, "choice": spaces.Discrete(3)}), BOX),
     "CNN": ("CnnPolicy", spaces.Box(0, 255, (1, 8, 8), np.uint8), spaces.Discrete(3)),
 }
@@ -86,11 +95,18 @@ class Noise(gym.Env):
         self.t = snapshot
 
 
+class MaskedNoise(Noise):
+    def action_masks(self):
+        return np.arange(3) != self.t % 4
+
+
 def cases(only):
     for algorithm, task, fast_path in product(ALGORITHMS, TASKS, (True, False)):
         if " " in algorithm and task not in ("Discrete", "Box"):
             continue
         if task == "gSDE" and algorithm in ("ACKTR", "ACER", "DeepGA"):
+            continue
+        if task == "LSTM" and algorithm in ("ACKTR", "VineTRPO"):
             continue
         label = f"{algorithm}, {task}, fast_path={fast_path}"
         if only in label:
@@ -102,7 +118,7 @@ def train(algorithm, task, fast_path):
     # Imported here, so that the process that only compares does not wait for torch.
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-    from stable_baselines3.common.vec_env import VecNormalize
+    from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
     from torch import nn
 
     import sb3_extra
@@ -116,21 +132,29 @@ def train(algorithm, task, fast_path):
             return self.net(observations)
 
     (steps, settings), (policy, *task_spaces) = ALGORITHMS[algorithm], TASKS[task]
-    env = make_vec_env(lambda: Noise(*task_spaces), 2)
-    policy_kwargs = {"net_arch": [8]}
+    env = make_vec_env(lambda: (MaskedNoise if task == "Masks" else Noise)(*task_spaces), 2)
+    env = VecNormalize(env) if "VecNormalize" in task else env
+    env = VecFrameStack(env, 2) if "VecFrameStack" in task else env
+    cls = getattr(sb3_extra, algorithm.split()[0])
+    # Under VecNormalize the defaults must leave normalisation to it.
+    names = [] if "VecNormalize" in task else ["norm_obs", "norm_reward"]
+    unnormalized = {name: False for name in names if name in inspect.signature(cls).parameters}
+    policy_kwargs = {"net_arch": [8], **({"lstm_hidden_size": 4} if task == "LSTM" else {})}
     if task == "CNN":
         policy_kwargs["features_extractor_class"] = TinyCnn
     if algorithm.startswith("ACER"):
         # Some of the dueling network's gradients are rounding alone, which Adam divides by its epsilon.
         policy_kwargs["optimizer_kwargs"] = {"eps": 1e-2}
-    model = getattr(sb3_extra, algorithm.split()[0])(
+    model = cls(
         policy,
-        VecNormalize(env) if task == "VecNormalize" else env,
+        env,
+        use_masking=task == "Masks",
         policy_kwargs=policy_kwargs,
         fast_path=fast_path,
         seed=0,
         device="cpu",
         **settings,
+        **unnormalized,
         **({"use_sde": True, "sde_sample_freq": 4} if task == "gSDE" else {}),
     )
     before = model.policy.parameters_to_vector()
@@ -169,7 +193,7 @@ def compare(theirs, ours):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("revision", nargs="?", default="c852290", help="the git revision to compare with")
+    parser.add_argument("revision", nargs="?", default="b18eb04", help="the git revision to compare with")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the cases whose label contains this")
     parser.add_argument("--train-into", help=argparse.SUPPRESS)
     args = parser.parse_args()

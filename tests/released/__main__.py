@@ -2,8 +2,11 @@ import json
 import sys
 from pathlib import Path
 
+import torch as th
+
 import sb3_extra
 from sb3_extra import acer, deep_ga, trpo
+from sb3_extra.common.torch_layers import BFloat16CNN
 from tests.released import describe, describe_replay, make_env
 from tests.released.user_code import OwnDefaults, OwnForward
 
@@ -33,7 +36,11 @@ folder.mkdir()
 expected = {}
 for name in sys.argv[2:] or [*SETTINGS, *SUBCLASSES, *MASKED]:
     algorithm, policy = name.partition("_")[0], "MlpLstmPolicy" if "Lstm" in name else SUBCLASSES.get(name, "MlpPolicy")
-    settings = {"policy_kwargs": {"net_arch": [4]}, "use_masking": name in MASKED, "seed": 0, **SETTINGS[algorithm]}
+    settings = {"policy_kwargs": {"net_arch": [4]}, "use_masking": "Masked" in name, "seed": 0, **SETTINGS[algorithm]}
+    if "BFloat16" in name:
+        extractor = {"features_extractor_class": BFloat16CNN, "features_extractor_kwargs": {"features_dim": 4}}
+        policy = "CnnPolicy"
+        settings["policy_kwargs"] |= {**extractor, "optimizer_class": th.optim.SGD}  # which keeps the file small
     if "Lstm" in name:
         settings["policy_kwargs"]["lstm_hidden_size"] = 2
         settings |= {} if algorithm == "DeepGA" else {"sequence_length": 3}

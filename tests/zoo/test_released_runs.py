@@ -1,4 +1,4 @@
-"""A run folder that release 0.1.0 wrote. Its command.txt says how."""
+"""Run folders that releases wrote. Each one's command.txt says how."""
 
 import pickle
 import re
@@ -54,3 +54,36 @@ def test_it_is_finished_and_would_resume_if_it_were_not(command):
     assert "Resuming at timestep 64" in command(f"resume {RUN}")
     assert final_model("acer", env=ENV).num_timesteps == 96 and n_observations(RUN) == (2 + 64) + (2 + 32)
     assert np.load(RUN / "evaluations.npz")["timesteps"].tolist() == [48, 96]
+
+
+@pytest.fixture
+def stopped():
+    """Two runs of b18eb04 that SIGTERM stopped: ACER at timestep 106, and the GA at 116, both of 192."""
+    shutil.rmtree("logs")
+    shutil.copytree(ROOT / "tests/released/runs_b18eb04", "logs")
+
+
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.parametrize(
+    ("algo", "choice", "returns"),
+    [
+        ("acer", "", [-26.79, -90.12, -77.17]),
+        ("acer", "--load-best", [-26.43, -89.95, -77.02]),
+        ("deep_ga", "", [-25.46, -90.49, -76.81]),
+    ],
+)
+def test_a_stopped_runs_models_score_what_they_scored_in_the_release(command, algo, choice, returns):
+    printed = command(f"enjoy --algo {algo} --env {ENV} --no-render -n 30 {choice}")
+    assert list(map(float, re.findall("Episode Reward: (.*)", printed))) == pytest.approx(returns, abs=0.015)
+
+
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.parametrize(("algo", "timestep"), [("acer", 106), ("deep_ga", 116)])
+def test_a_stopped_run_goes_on_to_its_end_under_its_vec_normalize_alone(command, algo, timestep):
+    run = run_folder(algo, env=ENV)
+    before = n_observations(run)
+    assert f"Resuming at timestep {timestep}" in command(f"resume {run}")
+    model = final_model(algo, env=ENV)
+    assert model.num_timesteps >= 192 and n_observations(run) > before
+    assert [name for name in model.policy.state_dict() if "normalizer" in name] == []
+    assert "is finished" in command(f"resume {run}")

@@ -1,0 +1,93 @@
+!!python/object/apply:collections.OrderedDict
+- - - algo
+    - acer
+  - - conf_file
+    - null
+  - - device
+    - null
+  - - env
+    - Pendulum-v1
+  - - env_kwargs
+    - max_episode_steps: 10
+  - - eval_env_kwargs
+    - null
+  - - eval_episodes
+    - 1
+  - - eval_freq
+    - 48
+  - - gym_packages
+    - []
+  - - hyperparams
+    - buffer_size: 200
+      learning_starts: 16
+      n_envs: 2
+      n_steps: 8
+      policy_kwargs:
+        net_arch:
+        - 4
+  - - log_folder
+    - runs_b18eb04
+  - - log_interval
+    - -1
+  - - max_total_trials
+    - null
+  - - n_eval_envs
+    - 1
+  - - n_evaluations
+    - null
+  - - n_jobs
+    - 1
+  - - n_startup_trials
+    - 10
+  - - n_timesteps
+    - 192
+  - - n_trials
+    - 500
+  - - no_optim_plots
+    - false
+  - - num_threads
+    - -1
+  - - optimization_log_path
+    - null
+  - - optimize_hyperparameters
+    - false
+  - - progress
+    - false
+  - - pruner
+    - median
+  - - sampler
+    - tpe
+  - - save_freq
+    - 64
+  - - save_replay_buffer
+    - true
+  - - seed
+    - 0
+  - - storage
+    - null
+  - - study_name
+    - null
+  - - tensorboard_log
+    - ''
+  - - track
+    - false
+  - - trained_agent
+    - ''
+  - - trial_id
+    - null
+  - - truncate_last_trajectory
+    - true
+  - - uuid
+    - false
+  - - vec_env
+    - dummy
+  - - verbose
+    - 0
+  - - wandb_entity
+    - null
+  - - wandb_group
+    - null
+  - - wandb_project_name
+    - sb3
+  - - wandb_tags
+    - []

@@ -1,0 +1,26 @@
+!!python/object/apply:collections.OrderedDict
+- - - buffer_size
+    - 200
+  - - delta
+    - 0.1
+  - - env_kwargs
+    - max_episode_steps: 10
+  - - gamma
+    - 0.95
+  - - learning_rate
+    - lin_0.003
+  - - learning_starts
+    - 16
+  - - n_envs
+    - 2
+  - - n_steps
+    - 8
+  - - n_timesteps
+    - 192
+  - - normalize
+    - true
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4

@@ -1,0 +1,32 @@
+!!python/object/apply:collections.OrderedDict
+- - - common_env_seeds
+    - true
+  - - env_kwargs
+    - max_episode_steps: 10
+  - - max_episode_steps
+    - 100
+  - - mutation_std
+    - lin_0.6
+  - - n_elite_candidates
+    - 2
+  - - n_elite_episodes
+    - 1
+  - - n_envs
+    - 2
+  - - n_eval_episodes
+    - 1
+  - - n_parents
+    - 2
+  - - n_timesteps
+    - 192
+  - - normalize
+    - true
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - population_size
+    - 4
+  - - rerank_parents
+    - true
