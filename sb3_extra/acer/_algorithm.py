@@ -26,12 +26,12 @@ from sb3_extra.common.files import PathOrFile
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.rollout import Rollout
+from sb3_extra.networks.backend import Backend
 from sb3_extra.networks.customisation import KNOWN, RESULTS, overridden
 from sb3_extra.networks.distributions import Categorical, row_sums
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.sb3_distributions import masked_distributions
-from sb3_extra.networks.seam import Networks
-from sb3_extra.networks.stock import SteppedNetworks
+from sb3_extra.networks.stock import SteppedBackend
 from sb3_extra.vec_env._raw_experience import RawRecorder, clear_padding
 from sb3_extra.vec_env._stepper import Stepper
 
@@ -113,14 +113,14 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         "use_sde": Rule("False, as importance weights assume fresh noise at each step", lambda value: not value, bool),
     }
     _stock_modules = (*KNOWN, MlpPolicy.__module__)
-    _custom_networks = SteppedNetworks
+    _custom_backend = SteppedBackend
 
     policy: MlpPolicy
     #: The running average of ``policy`` that the trust region is centred on.
     average_policy: MlpPolicy
     replay_buffer: SequenceReplayBuffer
 
-    _average: Networks | None = None
+    _average: Backend | None = None
     _recorder: RawRecorder | None = None
     #: The last rollout, until an update has used it.
     _fresh: Transitions | None = None
@@ -211,7 +211,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
 
     def _adopt_average(self) -> None:
         self.average_policy.requires_grad_(False).set_training_mode(False)
-        self._averaged, self._average = self._bound_networks().policy, None
+        self._averaged, self._average = self._current_backend().policy, None
         self._restart_average()
 
     def _restart_average(self) -> None:
@@ -220,7 +220,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
 
     def _follow_policy(self) -> None:
         """A policy that the user has put in the model's place, or has given a further head, gets a new average."""
-        policy = self._bound_networks().policy
+        policy = self._current_backend().policy
         if policy is not self._averaged or _members(policy) != _members(self.average_policy):
             _require_q(type(policy))
             # The distribution holds tensors of the latest pass, which cannot be deep copied.
@@ -231,7 +231,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     def _collect(
         self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper | None = None
     ) -> Rollout | None:
-        self._fresh, policy = None, self._bound_networks().policy
+        self._fresh, policy = None, self._current_backend().policy
         self._follow_policy()
         self._recommend_normalizing()
         if method := overridden(policy, RESULTS, self._stock_modules):
@@ -269,30 +269,30 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     def _state_values(self, inputs: Inputs) -> np.ndarray:
         if not isinstance(self.action_space, spaces.Discrete):
             return super()._state_values(inputs)
-        networks = self._bound_networks()
-        runs = (networks.run(inputs.take(rows)) for rows in inputs.chunks(networks.actor.chunk_size))
+        backend = self._current_backend()
+        runs = (backend.run(inputs.take(rows)) for rows in inputs.chunks(backend.actor.chunk_size))
         return np.concatenate([row_sums(Categorical(run.actor).probs * run.critic) for run in runs])
 
     def train(self) -> None:
         """Update on the last rollout, then Poisson(``replay_ratio``) times on replayed segments."""
-        with self._updating() as networks:
-            update = self._current_update(networks)
+        with self._updating() as backend:
+            update = self._current_update(backend)
             fresh, self._fresh = self._fresh, None
             self._set_training_mode(True)
             on_policy = [] if fresh is None else [update(fresh.in_sequences(self.sequence_length))]
-            spare_average = _has_costly_states(networks.policy)
+            spare_average = _has_costly_states(backend.policy)
             replayed = [update(self._replayed_segments(), spare_average) for _ in range(self._n_replays())]
         self._n_updates += len(on_policy) + len(replayed)
         self._record(None, replay_buffer_size=len(self.replay_buffer), **mean_statistics(on_policy, replayed))
 
-    def _current_update(self, networks: Networks) -> Update:
+    def _current_update(self, backend: Backend) -> Update:
         self._follow_policy()
         if self._n_updates == 0:
             self._restart_average()  # the user may have put pretrained weights into the policy
-        if self._average is None or type(self._average) is not type(networks) or not self._average.is_bound():
-            self._average = type(networks)(self.average_policy)  # type: ignore[call-arg]
+        if self._average is None or type(self._average) is not type(backend) or not self._average.is_bound():
+            self._average = type(backend)(self.average_policy)  # type: ignore[call-arg]
         shared: dict[str, Any] = {
-            "networks": networks,
+            "backend": backend,
             "average": self._average,
             "gamma": self.gamma,
             "correction_term": self.correction_term,
@@ -366,7 +366,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         self.replay_buffer = _replay_file.load(path, self.buffer_size, self._replay_layout())
 
     def _replay_layout(self) -> dict[str, Any]:
-        shape = state_shape(self._bound_networks().policy)
+        shape = state_shape(self._current_backend().policy)
         return _replay_file.layout(self.observation_space, self.action_space, self.use_masking, shape)
 
     def set_parameters(

@@ -8,20 +8,22 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from gymnasium import spaces
 
-from sb3_extra.acer._policy_gradient import (
+from sb3_extra.acer._equations import (
     discrete_direction,
     discrete_kl_gradient,
     may_be_projected,
     probabilities,
     project,
+    retrace,
     sampled_direction,
     through_softmax,
+    truncated_weights,
+    value_targets,
 )
-from sb3_extra.acer._retrace import retrace, truncated_weights, value_targets
 from sb3_extra.acer._transitions import Transitions
 from sb3_extra.data.inputs import Inputs
+from sb3_extra.networks.backend import Backend
 from sb3_extra.networks.distributions import Categorical, Distribution, row_sums
-from sb3_extra.networks.seam import Networks
 
 #: Importance weights are logged up to this, so that one cannot overflow the mean.
 _LARGEST_LOGGED_WEIGHT = 1e6
@@ -78,8 +80,8 @@ def _padded(cotangent: np.ndarray, outputs: np.ndarray) -> np.ndarray:
 class Update(ABC):
     """The settings are ``ACER``'s. ``delta`` is infinite with the trust region off."""
 
-    networks: Networks
-    average: Networks
+    backend: Backend
+    average: Backend
     gamma: float
     correction_term: float
     delta: float
@@ -111,7 +113,7 @@ class Update(ABC):
         *errors: np.ndarray,
     ) -> Statistics:
         if stepped:
-            self.average.move_towards(self.networks, 1 - self.alpha)
+            self.average.move_towards(self.backend, 1 - self.alpha)
         size = len(log_rho)
         return Statistics(
             importance_weight=_mean(truncated_weights(log_rho, _LARGEST_LOGGED_WEIGHT)),
@@ -136,7 +138,7 @@ class DiscreteUpdate(Update):
     def __call__(self, batch: Transitions, spare_average: bool = False) -> Statistics:
         size, actions = len(batch.rewards), batch.inputs.actions[:, 0]
         taken = np.arange(size), actions
-        run = self.networks.run(batch.states())
+        run = self.backend.run(batch.states())
         logits, all_q = run.actor, run.critic
         everywhere = Categorical(logits)
         all_values = row_sums(everywhere.probs * all_q)
@@ -159,9 +161,7 @@ class DiscreteUpdate(Update):
         actor_cotangent = _padded(through_softmax(probs, direction) * (-1 / size), logits)
         critic_cotangent = np.zeros_like(all_q)
         critic_cotangent[taken] = error * (self.q_coef / size)
-        stepped = run.descend(
-            actor_cotangent, critic_cotangent, self.max_grad_norm, None, self.extra_loss(batch, q_ret)
-        )
+        stepped = run.step(actor_cotangent, critic_cotangent, self.max_grad_norm, None, self.extra_loss(batch, q_ret))
         return self._finish(stepped, policy, average, batch, log_rho, traces, projected, error)
 
 
@@ -177,7 +177,7 @@ class DuelingUpdate(Update):
     learn_std: bool
 
     def __post_init__(self) -> None:
-        self.family = self.networks.family
+        self.family = self.backend.family
         if self.log_std is not None:
             now, space = self.log_std.clone(), cast(spaces.Box, self.action_space)
             # Past half of the range, a larger σ changes little that the env sees, and the entropy bonus has no end.
@@ -194,7 +194,7 @@ class DuelingUpdate(Update):
 
     def __call__(self, batch: Transitions, spare_average: bool = False) -> Statistics:
         size, n_dimensions = batch.inputs.actions.shape
-        run = self.networks.run(batch.states())
+        run = self.backend.run(batch.states())
         parameters, all_values = run.actor, run.critic
         policy, values = self.family(parameters[:size]), all_values[:size, 0]
         behaviour, average = self.family(batch.behaviour), self.family(self.average.actor.outputs(batch.inputs))
@@ -230,7 +230,7 @@ class DuelingUpdate(Update):
         weight = self.q_coef / size
         advantage_cotangent = np.empty_like(advantages)
         advantage_cotangent[0], advantage_cotangent[1:] = weight * q_error, (-weight / self.n_sdn_samples) * q_error
-        stepped = run.descend(
+        stepped = run.step(
             _padded(direction * (-1 / size), parameters),
             _padded(weight * (q_error + value_error)[:, None], all_values),
             self.max_grad_norm,

@@ -21,14 +21,14 @@ from sb3_extra.common.arguments import FLAG, FRACTION, MAPPING, NON_NEGATIVE, Ru
 from sb3_extra.common.files import reader
 from sb3_extra.common.policies import POLICY_ALIASES
 from sb3_extra.data.batch import Batch
-from sb3_extra.networks.autograd import TorchNetworks
-from sb3_extra.networks.custom import CustomNetworks
+from sb3_extra.networks.autograd import TorchBackend
+from sb3_extra.networks.backend import Backend
+from sb3_extra.networks.custom import CustomBackend
 from sb3_extra.networks.customisation import KNOWN, customisation
-from sb3_extra.networks.fast.networks import FastNetworks
+from sb3_extra.networks.fast.backend import FastBackend
 from sb3_extra.networks.fast.predictor import Chooser
 from sb3_extra.networks.memory import state_shape
-from sb3_extra.networks.seam import Networks
-from sb3_extra.networks.stock import StockNetworks
+from sb3_extra.networks.stock import StockBackend
 from sb3_extra.networks.tensors import seeded
 
 
@@ -79,9 +79,9 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     _without_memory: ClassVar[str | None] = None
     #: The modules that a stock policy's methods come from, and what runs any other policy.
     _stock_modules: ClassVar[tuple[str, ...]] = KNOWN
-    _custom_networks: ClassVar[type[TorchNetworks]] = CustomNetworks
+    _custom_backend: ClassVar[type[TorchBackend]] = CustomBackend
 
-    _networks: Networks | None = None
+    _backend: Backend | None = None
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     def _setup_model(self) -> None:
         self._check_arguments()
         super()._setup_model()
-        self._current_networks()
+        self._choose_backend()
 
     def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
         # SB3 recognises an MLP policy by its class's name.
@@ -154,7 +154,7 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         return self.set_parameters(taken, exact_match, device)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_networks"]
+        return [*super()._excluded_save_params(), "_backend"]
 
     def _obstacle(self, policy: ActorCriticPolicy) -> str | None:
         """Return why the fast path cannot be taken, or None."""
@@ -162,12 +162,12 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             return "fast_path=False"
         if method := customisation(policy, self._stock_modules):
             return f"the policy has its own {method}"
-        return FastNetworks.obstacle(policy, self._steps_optimizer)
+        return FastBackend.obstacle(policy, self._steps_optimizer)
 
-    def _torch_networks(self, policy: ActorCriticPolicy) -> TorchNetworks:
-        return (self._custom_networks if customisation(policy, self._stock_modules) else StockNetworks)(policy)
+    def _torch_backend(self, policy: ActorCriticPolicy) -> TorchBackend:
+        return (self._custom_backend if customisation(policy, self._stock_modules) else StockBackend)(policy)
 
-    def _current_networks(self) -> Networks:
+    def _choose_backend(self) -> Backend:
         """Choose the path for the policy as it is now: a user may have frozen, hooked or replaced parts of it."""
         policy = getattr(self.policy, "_orig_mod", self.policy)  # ``torch.compile`` changes no result
         if self._without_memory and state_shape(policy):
@@ -177,42 +177,42 @@ class ActorCriticAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             )
         self._report_path(obstacle := self._obstacle(policy))
         if obstacle is not None:
-            self._networks = self._torch_networks(policy)
-        elif not (isinstance(self._networks, FastNetworks) and self._networks.refresh(policy)):
-            self._networks = FastNetworks(policy)
-        self._networks.chosen_for = self.policy
-        return self._networks
+            self._backend = self._torch_backend(policy)
+        elif not (isinstance(self._backend, FastBackend) and self._backend.refresh(policy)):
+            self._backend = FastBackend(policy)
+        self._backend.chosen_for = self.policy
+        return self._backend
 
     def _fast_chooser(self) -> Chooser | None:
-        networks = None if self._obstacle(self.policy) else self._current_networks()
-        return networks.choose if isinstance(networks, FastNetworks) else None
+        backend = None if self._obstacle(self.policy) else self._choose_backend()
+        return backend.choose if isinstance(backend, FastBackend) else None
 
-    def _bound_networks(self) -> Networks:
+    def _current_backend(self) -> Backend:
         """The networks in use, unless a callback has just replaced the policy or given it new arrays."""
-        networks = self._networks
-        if networks is None or networks.chosen_for is not self.policy or not networks.is_bound():
-            return self._current_networks()
-        return networks
+        backend = self._backend
+        if backend is None or backend.chosen_for is not self.policy or not backend.is_bound():
+            return self._choose_backend()
+        return backend
 
     def _set_training_mode(self, mode: bool) -> None:
         # The fast path has no layer that cares, and walking the modules costs as much as several env steps.
-        if not isinstance(self._networks, FastNetworks):
+        if not isinstance(self._backend, FastBackend):
             self.policy.set_training_mode(mode)
 
     @contextmanager
-    def _updating(self) -> Iterator[Networks]:
+    def _updating(self) -> Iterator[Backend]:
         """Set the learning rate, and yield the networks, in evaluation mode, for one call of ``train``."""
-        networks = self._current_networks()
+        backend = self._choose_backend()
         self._update_learning_rate(self.policy.optimizer)
         self._set_training_mode(False)
         # An overflow shows as a step that is not finite, which is skipped and logged.
         with np.errstate(all="ignore"), th.enable_grad(), ExitStack() as stack:
             stack.callback(self._set_training_mode, False)
-            if isinstance(networks, TorchNetworks):
+            if isinstance(backend, TorchBackend):
                 # For dropout and the like. Read and not drawn, so that both paths use the model's stream alike.
                 stack.enter_context(seeded(self._rng.bit_generator.state["state"]["state"] % 2**63, self.device))
-            yield networks
-            networks.show_gradients()
+            yield backend
+            backend.show_gradients()
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         # ``lr_schedule`` and not ``learning_rate``: that is the one that SB3 users replace in mid-run.

@@ -19,10 +19,10 @@ from sb3_extra.common.locals import Locals
 from sb3_extra.data.batch import Batch, in_sequences
 from sb3_extra.data.inputs import Inputs, map_arrays
 from sb3_extra.data.rollout import Decision, Ends, Rollout
+from sb3_extra.networks.backend import Backend
 from sb3_extra.networks.customisation import overridden
 from sb3_extra.networks.distributions import Family
 from sb3_extra.networks.memory import state_shape
-from sb3_extra.networks.seam import Networks
 from sb3_extra.networks.tensors import to_tensors
 from sb3_extra.vec_env._copies import quick_copies
 from sb3_extra.vec_env._stepper import StepFunction, Stepper
@@ -63,7 +63,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
             raise ValueError(f"{method} cannot be honoured: actions are scaled to their space. Use an ActionWrapper")
         stepper = Stepper(env, self.policy.squash_output, step, self.use_masking)
         stepper.timestep = self.num_timesteps
-        if (shape := state_shape(self._bound_networks().policy)) is not None:
+        if (shape := state_shape(self._current_backend().policy)) is not None:
             fresh = np.zeros((env.num_envs, *shape), dtype=np.float32)
             is_kept = self._last_state is not None and self._last_state.shape == fresh.shape
             stepper.state = self._last_state if is_kept else fresh
@@ -96,7 +96,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         self._behaviour = self._context = self._ends = None
         with self._reset_after_failure():
             callback.on_rollout_start()
-            self._current_networks()
+            self._choose_backend()
             with quick_copies(env):
                 rollout = self._collect(env, callback, rollout_buffer)
             if rollout is None or not self._finish_rollout(rollout, rollout_buffer, callback):
@@ -113,26 +113,26 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         :param stepper: For a subclass that has something to do around each step.
         """
         assert self._last_episode_starts is not None
-        networks, stepper = self._bound_networks(), stepper or self._stepper(env)
+        backend, stepper = self._current_backend(), stepper or self._stepper(env)
         if (stepper.masks or stepper.state is not None) and (method := buffers.samples_itself(buffer)):
             raise ValueError(f"{method} cannot be honoured with masks or memory, which its samples would lack")
         self._set_training_mode(False)
         rollout = Rollout(buffer.observations, buffer.rewards, self._last_episode_starts)
-        noise = networks.family.noise(self._rng, buffer.buffer_size, env.num_envs)
+        noise = backend.family.noise(self._rng, buffer.buffer_size, env.num_envs)
         callback.update_locals({"env": env, "rollout_buffer": buffer, "n_rollout_steps": len(noise)})
         shown = self._step_locals(callback)
         sde_period = self.sde_sample_freq if self.sde_sample_freq > 0 else len(noise)
 
         for index, draw in enumerate(noise):
-            if (latest := self._bound_networks()) is not networks:
-                if latest.family != networks.family or state_shape(latest.policy) != state_shape(networks.policy):
+            if (latest := self._current_backend()) is not backend:
+                if latest.family != backend.family or state_shape(latest.policy) != state_shape(backend.policy):
                     raise ValueError("the policy's kind was changed within a rollout; do that in on_rollout_start")
-                networks = latest
+                backend = latest
                 self._set_training_mode(False)
             if self.use_sde and index % sde_period == 0:
-                networks.explore(self._rng, env.num_envs)
+                backend.explore(self._rng, env.num_envs)
             inputs = stepper.inputs(self._last_obs)
-            decision = networks.act(inputs, draw, self.use_sde)
+            decision = backend.act(inputs, draw, self.use_sde)
             rollout.add_decision(inputs, decision)
             step = stepper.step(decision.actions, self.num_timesteps + env.num_envs, decision.state)
             self.num_timesteps += env.num_envs
@@ -162,7 +162,7 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         shown = callback.locals if isinstance(callback.locals, Locals) else Locals()
         shown.computed = {
             "obs_tensor": lambda inputs, _: to_tensors(inputs.observations, self.device),
-            "log_probs": lambda _, decision: to_tensors(self._bound_networks().log_probs(decision), self.device),
+            "log_probs": lambda _, decision: to_tensors(self._current_backend().log_probs(decision), self.device),
             "values": values,
         }
         if self.use_masking:
@@ -171,13 +171,13 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
 
     def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
         """Fill ``buffer`` and compute its advantages. Return False to stop training."""
-        networks, values = self._bound_networks(), rollout.decisions.values
+        backend, values = self._current_backend(), rollout.decisions.values
         if values is None:
-            self._behaviour, values = (networks.family, rollout.decisions.outputs), self._state_values(rollout.inputs)
+            self._behaviour, values = (backend.family, rollout.decisions.outputs), self._state_values(rollout.inputs)
         self._context, rewards = rollout.inputs, rollout.rewards.copy()
         final_values = self._state_values(rollout.finals) if rollout.finals.size else np.empty(0)
         rewards[rollout.truncated] += self.gamma * final_values
-        buffers.fill(buffer, rollout, rewards, values, networks.log_probs(rollout.decisions))
+        buffers.fill(buffer, rollout, rewards, values, backend.log_probs(rollout.decisions))
         last_values = self._state_values(rollout.last)
         self._ends = Ends(rollout.truncated, rollout.finals, final_values, rollout.last, last_values, rollout.dones[-1])
         buffers.compute_advantages(buffer, last_values, rollout.dones[-1])
@@ -190,12 +190,12 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
 
     def _state_values(self, inputs: Inputs) -> np.ndarray:
         """V for a batch of any size."""
-        return self._bound_networks().values(inputs)
+        return self._current_backend().values(inputs)
 
-    def _rollout_batch(self, networks: Networks, with_old: bool = True) -> Batch:
+    def _rollout_batch(self, backend: Backend, with_old: bool = True) -> Batch:
         """Return the rollout buffer's contents, ``with_old`` the distributions that chose the actions."""
-        batch = buffers.contents(self.rollout_buffer, networks.family.action_dtype)
-        is_recurrent = state_shape(networks.policy) is not None
+        batch = buffers.contents(self.rollout_buffer, backend.family.action_dtype)
+        is_recurrent = state_shape(backend.policy) is not None
         if self.use_masking or is_recurrent:
             if (context := self._context) is None:
                 raise RuntimeError("train() needs the masks and states that this model's collect_rollouts() keeps")
@@ -204,15 +204,15 @@ class ExtraOnPolicyAlgorithm(ActorCriticAlgorithm):
         if (
             with_old
             and behaviour
-            and behaviour[0] == networks.family
+            and behaviour[0] == backend.family
             and not buffers.samples_itself(self.rollout_buffer)
         ):
-            batch.old = networks.family(behaviour[1])
+            batch.old = backend.family(behaviour[1])
         if is_recurrent:
             batch = in_sequences(batch, self.rollout_buffer.n_envs, self.sequence_length)
-        networks.prepare(batch.inputs, self._measures_kl)
+        backend.prepare(batch.inputs, self._measures_kl)
         if with_old and batch.old is None:
-            batch.old = networks.family(networks.actor(batch.inputs))
+            batch.old = backend.family(backend.actor(batch.inputs))
         return batch
 
     def learn(

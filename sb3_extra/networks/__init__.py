@@ -1,1 +1,1 @@
-"""The seam between the algorithms and the ways to run a policy. Internal: nothing here is public API."""
+"""The backends that run a policy, its distributions and its normaliser. Internal: nothing here is public API."""

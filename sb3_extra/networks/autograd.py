@@ -1,4 +1,4 @@
-"""The seam's torch side: derivatives of whatever tensors a policy gives."""
+"""The torch backends' base: derivatives of whatever tensors a policy gives."""
 
 import math
 from abc import abstractmethod
@@ -15,8 +15,7 @@ from stable_baselines3.common.utils import polyak_update
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sb3_extra.data.inputs import Inputs
-from sb3_extra.networks.linearization import Linearization
-from sb3_extra.networks.seam import Networks, Part, Pass
+from sb3_extra.networks.backend import Backend, ForwardPass, Linearization, Network
 from sb3_extra.networks.tensors import to_numpy
 
 Function = Callable[[Inputs], th.Tensor]
@@ -45,7 +44,7 @@ def _plain_kernels(policy: ActorCriticPolicy) -> Iterator[None]:
         th.backends.cudnn.enabled = was_enabled
 
 
-class TorchPart(Part):
+class TorchNetwork(Network):
     """
     Its vectors are tensors, which stay on the policy's device.
 
@@ -112,7 +111,7 @@ class TorchPart(Part):
         for parameter, values in zip(self.parameters, self._split(vector), strict=True):
             parameter.copy_(values)
 
-    def descend(self, gradient: th.Tensor) -> bool:
+    def step(self, gradient: th.Tensor) -> bool:
         if not math.isfinite(gradient.dot(gradient)):
             return False
         # An optimiser leaves a parameter without a gradient alone, momentum and weight decay included.
@@ -126,7 +125,7 @@ class TorchPart(Part):
             parameter.grad = values
 
 
-class TorchPass(Pass):
+class TorchPass(ForwardPass):
     """:param features: What the critic's layers were given."""
 
     def __init__(self, policy: ActorCriticPolicy, actor: th.Tensor, critic: th.Tensor, features: Any = None) -> None:
@@ -148,7 +147,7 @@ class TorchPass(Pass):
         pairs = zip(self._outputs, cotangents, strict=True)
         return th.stack([(output * th.as_tensor(each).to(output)).sum() for output, each in pairs]).sum()
 
-    def descend(
+    def step(
         self, actor: np.ndarray, critic: np.ndarray, max_grad_norm: float, head: Any = None, extra_loss: Any = None
     ) -> bool:
         pairs = [*zip(self._outputs, (actor, critic, head), strict=False), (extra_loss, 1.0)]
@@ -161,16 +160,16 @@ class TorchPass(Pass):
         return True
 
 
-class TorchNetworks(Networks):
+class TorchBackend(Backend):
     """The parts find their parameters on the batch given to ``prepare``, so that must come first."""
 
-    actor: TorchPart
-    critic: TorchPart
+    actor: TorchNetwork
+    critic: TorchNetwork
 
     def __init__(self, policy: ActorCriticPolicy) -> None:
         self.policy, self._device = policy, policy.device
-        self.actor = TorchPart(self._actor_outputs, self._actor_parameters, policy)
-        self.critic = TorchPart(self._critic_outputs, self._critic_parameters, policy)
+        self.actor = TorchNetwork(self._actor_outputs, self._actor_parameters, policy)
+        self.critic = TorchNetwork(self._critic_outputs, self._critic_parameters, policy)
 
     @abstractmethod
     def _actor_outputs(self, inputs: Inputs) -> th.Tensor: ...
@@ -200,7 +199,7 @@ class TorchNetworks(Networks):
         actors = set(map(id, self.actor.parameters))
         return [each for each in self._parameters_behind(self._critic_outputs) if id(each) not in actors]
 
-    def move_towards(self, other: "TorchNetworks", share: float) -> None:
+    def move_towards(self, other: "TorchBackend", share: float) -> None:
         polyak_update(other.policy.parameters(), self.policy.parameters(), share)
         # Batch norm's statistics are running averages already.
         for own, given in zip(self.policy.buffers(), other.policy.buffers(), strict=True):

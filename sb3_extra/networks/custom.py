@@ -12,7 +12,7 @@ from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.masks import MaskLayout
 from sb3_extra.data.rollout import Decision
 from sb3_extra.data.sequences import padding
-from sb3_extra.networks.autograd import TorchNetworks, TorchPass
+from sb3_extra.networks.autograd import TorchBackend, TorchPass
 from sb3_extra.networks.customisation import SAMPLING, overridden
 from sb3_extra.networks.distributions import Geometry
 from sb3_extra.networks.memory import from_rnn_states, to_rnn_states
@@ -21,7 +21,7 @@ from sb3_extra.networks.sb3_distributions import bases_of, geometry_of, paramete
 from sb3_extra.networks.tensors import action_tensor, masking, seeded, to_numpy, to_tensors
 
 
-class CustomNetworks(TorchNetworks):
+class CustomBackend(TorchBackend):
     """Acts by ``forward``, learns by ``evaluate_actions``, and bootstraps by ``predict_values``."""
 
     family: ReportedFamily

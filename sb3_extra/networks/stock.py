@@ -11,15 +11,22 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.masks import mask_logits
 from sb3_extra.data.rollout import Decision
-from sb3_extra.networks.autograd import TorchNetworks, TorchPass
+from sb3_extra.networks.autograd import TorchBackend, TorchPass
 from sb3_extra.networks.customisation import SAMPLING, overridden
 from sb3_extra.networks.distributions import Family
 from sb3_extra.networks.memory import Recall, from_rnn_states
-from sb3_extra.networks.sb3_distributions import bases_of, family_of, geometry_of, masked_distributions, parameters_of
+from sb3_extra.networks.sb3_distributions import (
+    bases_of,
+    draw_exploration,
+    family_of,
+    geometry_of,
+    masked_distributions,
+    parameters_of,
+)
 from sb3_extra.networks.tensors import to_numpy, to_tensors
 
 
-class StockNetworks(TorchNetworks):
+class StockBackend(TorchBackend):
     """The critic's outputs are those of ``value_net``."""
 
     def __init__(self, policy: ActorCriticPolicy) -> None:
@@ -78,6 +85,9 @@ class StockNetworks(TorchNetworks):
     def run(self, inputs: Inputs) -> TorchPass:
         return TorchPass(self.policy, *self._all_outputs(inputs))
 
+    def explore(self, rng: np.random.Generator, n_envs: int) -> None:
+        draw_exploration(self.policy, rng, n_envs)
+
     @th.no_grad()
     def act(self, inputs: Inputs, noise: np.ndarray, use_sde: bool = False) -> Decision:
         if recall := self._recall(inputs):  # the critic's memory must move on too
@@ -89,11 +99,11 @@ class StockNetworks(TorchNetworks):
         return Decision(actions, outputs, state=state)
 
 
-class SteppedNetworks(StockNetworks):
+class SteppedBackend(StockBackend):
     """For a policy with its own steps towards a stock distribution. SB3's ``get_distribution`` skips some of them."""
 
     def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:
-        TorchNetworks.prepare(self, inputs)
+        TorchBackend.prepare(self, inputs)
 
     def _observations(self, inputs: Inputs) -> Any:
         return to_tensors(inputs.observations, self._device)

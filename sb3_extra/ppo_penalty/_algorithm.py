@@ -12,8 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from sb3_extra.common import buffers
 from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, real
 from sb3_extra.data.batch import Batch
-from sb3_extra.networks.quantities import Quantities
-from sb3_extra.networks.seam import Networks
+from sb3_extra.networks.backend import Backend, Quantities
 from sb3_extra.ppo_penalty._advantages import reestimated
 from sb3_extra.ppo_penalty._objective import MAX_BETA, MIN_BETA, adapt_beta
 from sb3_extra.ppo_penalty._proximal import ProximalAlgorithm
@@ -156,7 +155,7 @@ class PPOPenalty(ProximalAlgorithm):
             self.beta = fixed_beta
         self.beta, self._fixed_beta = NON_NEGATIVE.check("beta", self.beta), fixed_beta
 
-    def _epoch(self, networks: Networks, batch: Batch, index: int) -> Iterable[Batch]:
+    def _epoch(self, backend: Backend, batch: Batch, index: int) -> Iterable[Batch]:
         if self.recompute_advantage:
             buffer = self.rollout_buffer
             if method := buffers.samples_itself(buffer) or buffers.estimates_itself(buffer):
@@ -165,21 +164,21 @@ class PPOPenalty(ProximalAlgorithm):
                 raise RuntimeError("recompute_advantage=True needs a rollout from this model's collect_rollouts()")
             if index:
                 self._set_training_mode(False)
-                batch = reestimated(batch, buffer, self._ends, networks.values, self.gamma)
+                batch = reestimated(batch, buffer, self._ends, backend.values, self.gamma)
                 self._set_training_mode(True)
-        return super()._epoch(networks, batch, index)
+        return super()._epoch(backend, batch, index)
 
     def train(self) -> None:
         """Update the policy on the rollout buffer, then adapt β."""
         objective, early_stop_kl, value_losses = self._objective(self.beta), self._scheduled("early_stop_kl"), []
-        with self._updating() as networks:
-            batch = self._rollout_batch(networks)
-            for _, run, terms in self._descent(networks, batch, objective):
+        with self._updating() as backend:
+            batch = self._rollout_batch(backend)
+            for _, run, terms in self._descent(backend, batch, objective):
                 value_losses.append(terms.value_loss)
                 if early_stop_kl is not None and run.kl.mean() > early_stop_kl:
                     break
             self._set_training_mode(False)
-            after = Quantities(networks.family(networks.actor(batch.inputs)), batch.inputs.actions, batch.old)
+            after = Quantities(backend.family(backend.actor(batch.inputs)), batch.inputs.actions, batch.old)
             terms, _ = objective(after, batch.values, batch)
             kl, entropy = float(after.kl.mean()), after.entropy.mean()
 

@@ -14,7 +14,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from sb3_extra.common import buffers
 from sb3_extra.common.arguments import POSITIVE, Rule, real
 from sb3_extra.data.batch import Batch
-from sb3_extra.networks.seam import Networks
+from sb3_extra.networks.backend import Backend
 from sb3_extra.ppo_penalty._objective import Objective, Terms, approximate_kl
 from sb3_extra.ppo_penalty._proximal import ProximalAlgorithm
 
@@ -139,17 +139,17 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
         # SB3 opens no alias, and none of this package's classes.
         return _THEIR_POLICIES.get(super()._saved_policy_class(), self.policy_class)
 
-    def _epoch(self, networks: Networks, batch: Batch, index: int) -> Iterable[Batch]:
+    def _epoch(self, backend: Backend, batch: Batch, index: int) -> Iterable[Batch]:
         if buffers.samples_itself(self.rollout_buffer):
-            return buffers.samples(self.rollout_buffer, self.batch_size, networks.family.action_dtype)
-        return super()._epoch(networks, batch, index)
+            return buffers.samples(self.rollout_buffer, self.batch_size, backend.family.action_dtype)
+        return super()._epoch(backend, batch, index)
 
     def train(self) -> None:
         """Update the policy on the rollout buffer."""
         objective, history = self._objective(beta=0.0), []
-        with self._updating() as networks:
-            batch = self._rollout_batch(networks, with_old=False)
-            for epoch, run, terms in self._descent(networks, batch, objective):
+        with self._updating() as backend:
+            batch = self._rollout_batch(backend, with_old=False)
+            for epoch, run, terms in self._descent(backend, batch, objective):
                 history.append((epoch, run.entropy, terms))
                 if self.target_kl is not None and (kl := approximate_kl(terms.ratio).mean()) > 1.5 * self.target_kl:
                     if self.verbose >= 1:

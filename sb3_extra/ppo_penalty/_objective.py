@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_extra.data.batch import Batch, standardize
-from sb3_extra.networks.quantities import Quantities, Slopes
+from sb3_extra.networks.backend import Gradients, Quantities
 
 # Without bounds, a target that cannot be met would drive β to zero or infinity, and it would not come back in time.
 MIN_BETA, MAX_BETA = 1e-4, 1e4
@@ -65,14 +65,14 @@ class Objective(NamedTuple):
     clip_range_vf: float | None
     normalize_advantage: bool
 
-    def __call__(self, policy: Quantities, values: np.ndarray, batch: Batch) -> tuple[Terms, Slopes]:
-        """Return the terms and slopes of mean[−surrogate + β·KL − ent_coef·entropy + vf_coef·(V − return)²]."""
+    def __call__(self, policy: Quantities, values: np.ndarray, batch: Batch) -> tuple[Terms, Gradients]:
+        """Return the terms and gradients of mean[−surrogate + β·KL − ent_coef·entropy + vf_coef·(V − return)²]."""
         size = len(values)
         advantages = standardize(batch.advantages) if self.normalize_advantage else batch.advantages
         ratio = np.exp(policy.log_prob - batch.log_probs)
         gain, by_log_prob = surrogate(ratio, advantages, self.clip_range)
         error, by_value = value_loss(values, batch.values, batch.returns, self.clip_range_vf)
-        return Terms(ratio, gain, error), Slopes(
+        return Terms(ratio, gain, error), Gradients(
             log_prob=by_log_prob * (-1 / size),
             kl=self.beta / size,
             entropy=-self.ent_coef / size,

@@ -13,9 +13,9 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from sb3_extra.common.arguments import FLAG, POSITIVE, Rule, integer, real
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.data.batch import standardize
-from sb3_extra.networks.autograd import TorchNetworks, TorchPass
-from sb3_extra.networks.quantities import Quantities, Slopes
-from sb3_extra.networks.stock import StockNetworks
+from sb3_extra.networks.autograd import TorchBackend, TorchPass
+from sb3_extra.networks.backend import Gradients, Quantities
+from sb3_extra.networks.stock import StockBackend
 from sb3_extra.trpo._kfac import KFAC, Calls, recording_calls
 
 
@@ -150,23 +150,23 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         kfac = self._install_kfac()
         self._recommend_normalizing()
         with self._updating() as acting:
-            networks = acting if isinstance(acting, TorchNetworks) else StockNetworks(acting.policy)
-            batch = self._rollout_batch(networks)
+            backend = acting if isinstance(acting, TorchBackend) else StockBackend(acting.policy)
+            batch = self._rollout_batch(backend)
             self._set_training_mode(True)
-            with recording_calls(networks.policy) as calls:
-                run = networks.run(batch.inputs)
+            with recording_calls(backend.policy) as calls:
+                run = backend.run(batch.inputs)
             self._set_training_mode(False)
-            self._update_curvature(kfac, networks, run, calls)
+            self._update_curvature(kfac, backend, run, calls)
 
             # The loss is mean[−A·log π − ent_coef·entropy + vf_coef·(V − return)²].
             size, error = len(batch), run.critic - batch.returns[:, None]
-            policy = Quantities(networks.family(run.actor), batch.inputs.actions)
+            policy = Quantities(backend.family(run.actor), batch.inputs.actions)
             advantages = standardize(batch.advantages) if self.normalize_advantage else batch.advantages
-            slopes = Slopes(log_prob=-advantages / size, entropy=-self.ent_coef / size)
+            gradients = Gradients(log_prob=-advantages / size, entropy=-self.ent_coef / size)
             scales = self._descend(
-                kfac, networks, run.loss(policy.cotangent(slopes), error * (2 * self.vf_coef / size))
+                kfac, backend, run.loss(policy.cotangent(gradients), error * (2 * self.vf_coef / size))
             )
-            kl = networks.family(acting.actor(batch.inputs)).kl_from(batch.old).mean()
+            kl = backend.family(acting.actor(batch.inputs)).kl_from(batch.old).mean()
 
         self._n_updates += 1
         self._record(
@@ -178,22 +178,22 @@ class ACKTR(ExtraOnPolicyAlgorithm):
             critic_step_size=scales[1],
         )
 
-    def _update_curvature(self, kfac: KFAC, networks: TorchNetworks, run: TorchPass, calls: Calls) -> None:
+    def _update_curvature(self, kfac: KFAC, backend: TorchBackend, run: TorchPass, calls: Calls) -> None:
         """The Fisher matrix is an expectation under the model, so actions and values are sampled afresh."""
-        size, family, policy = len(run.actor), networks.family, networks.policy
+        size, family, policy = len(run.actor), backend.family, backend.policy
         actions = family.sample(run.actor, family.noise(self._rng, size))
         value_errors = self.vf_fisher_coef * self._rng.standard_normal((size, 1))
         log_likelihood = run.loss(family(run.actor).score(actions), value_errors)
-        is_gaussian = isinstance(networks, StockNetworks) and type(policy.action_dist) is DiagGaussianDistribution
+        is_gaussian = isinstance(backend, StockBackend) and type(policy.action_dist) is DiagGaussianDistribution
         kfac.observe(calls, log_likelihood, size, self.kfac_decay, {policy.log_std: 2.0} if is_gaussian else {})
         kfac.refresh_inverses(self.kfac_damping, only_missing=self._n_updates % self.kfac_update != 0)
 
-    def _descend(self, kfac: KFAC, networks: TorchNetworks, loss: th.Tensor) -> list[float]:
+    def _descend(self, kfac: KFAC, backend: TorchBackend, loss: th.Tensor) -> list[float]:
         """Step the actor, with any shared layers, and the critic's own layers, each in a trust region of its own."""
-        groups = networks.actor.parameters, networks.critic.parameters
+        groups = backend.actor.parameters, backend.critic.parameters
         owned = [*groups[0], *groups[1]]
         gradients = dict(zip(owned, th.autograd.grad(loss, owned, materialize_grads=True), strict=True))
         for parameter, gradient in gradients.items():
             parameter.grad = gradient
         settings = self._scheduled("kfac_clip"), self.kfac_damping, self.momentum
-        return [kfac.descend({each: gradients[each] for each in group}, *settings) for group in groups]
+        return [kfac.natural_step({each: gradients[each] for each in group}, *settings) for group in groups]

@@ -6,24 +6,23 @@ from collections.abc import Iterable
 import numpy as np
 
 from sb3_extra.data.inputs import Inputs
-from sb3_extra.networks.linearization import joined_outputs, joined_vjp
-from sb3_extra.networks.seam import Part
+from sb3_extra.networks.backend import Network, joined_outputs, joined_vjp
 from sb3_extra.trpo._solvers import backtrack, conjugate_gradient, gauss_newton_product, trust_region_scale
 
 
-def fit_by_descent(critic: Part, minibatches: Iterable[tuple[Inputs, np.ndarray]]) -> float:
+def fit_by_descent(critic: Network, minibatches: Iterable[tuple[Inputs, np.ndarray]]) -> float:
     """Take an optimiser step on the squared error of each (inputs, returns). Return the mean of the errors."""
     losses = []
     for inputs, returns in minibatches:
         jacobian = critic.linearize(inputs)
         error = jacobian.outputs - returns[:, None]
         losses.append(float(np.vdot(error, error)) / len(error))
-        critic.descend(jacobian.vjp(error * (2 / len(error))))
+        critic.step(jacobian.vjp(error * (2 / len(error))))
     return float(np.mean(losses))
 
 
 def trust_region_step(
-    critic: Part,
+    critic: Network,
     inputs: Inputs,
     returns: np.ndarray,
     epsilon: float,

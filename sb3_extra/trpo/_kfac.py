@@ -134,7 +134,9 @@ class KFAC(th.optim.Optimizer):
         return natural
 
     @th.no_grad()
-    def descend(self, gradients: dict[th.Tensor, th.Tensor], max_kl: float, damping: float, momentum: float) -> float:
+    def natural_step(
+        self, gradients: dict[th.Tensor, th.Tensor], max_kl: float, damping: float, momentum: float
+    ) -> float:
         """
         Step by min(lr, sqrt(2·max_kl / ΔᵀFΔ))·Δ, with Δ the natural gradient (Wu et al. 2017, section 3.2).
 

@@ -18,13 +18,11 @@ from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, integ
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.data.batch import Batch, standardize
 from sb3_extra.data.inputs import Inputs, slices
-from sb3_extra.networks.linearization import Vector, joined_outputs, joined_vjp
-from sb3_extra.networks.quantities import Quantities
-from sb3_extra.networks.seam import Networks, Part
+from sb3_extra.networks.backend import Backend, Network, Quantities, Vector, joined_outputs, joined_vjp
 from sb3_extra.trpo._critic import fit_by_descent, trust_region_step
 from sb3_extra.trpo._solvers import conjugate_gradient, gauss_newton_product
 from sb3_extra.trpo._surrogates import single_path
-from sb3_extra.trpo._trial import Objective, Trial
+from sb3_extra.trpo._trial import SurrogateObjective, Trial
 
 
 class SharedArguments(TypedDict, total=False):
@@ -194,12 +192,12 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
     def train(self) -> None:
         """Update the actor and the critic on the rollout buffer."""
         # All in evaluation mode: dropout or moving batch statistics would change the policy outside the trust region.
-        with self._updating() as networks, _whole_sde_derivative(self.policy):
-            batch = self._rollout_batch(networks, with_old=False)
-            statistics, gradient = self._update_actor(networks, batch)
+        with self._updating() as backend, _whole_sde_derivative(self.policy):
+            batch = self._rollout_batch(backend, with_old=False)
+            statistics, gradient = self._update_actor(backend, batch)
             if self.n_critic_updates:
-                statistics["value_loss"] = self._fit_critic(networks.critic, batch)
-            networks.actor.show_gradient(-gradient)  # last, or the critic's optimiser would step on it
+                statistics["value_loss"] = self._fit_critic(backend.critic, batch)
+            backend.actor.show_gradient(-gradient)  # last, or the critic's optimiser would step on it
         self._n_updates += 1
         self._record(batch, **statistics)
 
@@ -226,21 +224,21 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         """The states and actions whose log π the surrogate is given. The rollout's come first."""
         return batch.inputs
 
-    def _update_actor(self, networks: Networks, batch: Batch) -> tuple[dict[str, float], Vector]:
+    def _update_actor(self, backend: Backend, batch: Batch) -> tuple[dict[str, float], Vector]:
         """Return the step's statistics, and the objective's gradient before it."""
-        actor, family, inputs = networks.actor, networks.family, self._judged_inputs(batch)
-        objective = Objective(partial(self._surrogate, batch), self.ent_coef, len(batch))
+        actor, family, inputs = backend.actor, backend.family, self._judged_inputs(batch)
+        objective = SurrogateObjective(partial(self._surrogate, batch), self.ent_coef, len(batch))
         jacobians = actor.linearize_in_chunks(inputs)
         outputs = joined_outputs(jacobians)
         policy = Quantities(family(outputs), inputs.actions)
-        gradient = joined_vjp(jacobians, policy.cotangent(objective.slopes(policy)))
+        gradient = joined_vjp(jacobians, policy.cotangent(objective.gradients(policy)))
         if (rows := self._subsample(batch)) is not None or inputs is not batch.inputs:
             jacobians = actor.linearize_in_chunks(batch.inputs if rows is None else batch.inputs.take(rows))
         metrics = [(jacobian, family(jacobian.outputs).fisher_product) for jacobian in jacobians]
         fisher = gauss_newton_product(metrics, self.cg_damping)
         direction, curvature = conjugate_gradient(fisher, gradient, self.cg_max_steps)
 
-        trial = Trial(networks, inputs, outputs, objective)
+        trial = Trial(backend, inputs, outputs, objective)
         is_usable = 0 < curvature < math.inf
         fraction = 0.0
         try:
@@ -262,7 +260,7 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
     def _subsample(self, batch: Batch) -> np.ndarray | None:
         return None if self.sub_sampling_factor == 1 else batch.inputs.sampled_rows(self.sub_sampling_factor, self._rng)
 
-    def _fit_critic(self, critic: Part, batch: Batch) -> float:
+    def _fit_critic(self, critic: Network, batch: Batch) -> float:
         if self.critic_update == "adam":
             return fit_by_descent(critic, self._critic_minibatches(batch))
         losses = [

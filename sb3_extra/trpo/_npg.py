@@ -7,7 +7,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from typing_extensions import Unpack
 
 from sb3_extra.common.arguments import POSITIVE, Rule, inherits_arguments
-from sb3_extra.networks.linearization import Vector
+from sb3_extra.networks.backend import Vector
 from sb3_extra.trpo._natural_gradient import NaturalGradientAlgorithm, SharedArguments
 from sb3_extra.trpo._solvers import trust_region_scale
 from sb3_extra.trpo._trial import Trial

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from sb3_extra.networks.linearization import Linearization, Vector
+from sb3_extra.networks.backend import Linearization, Vector
 
 Product = Callable[[Vector], Vector]
 

@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_extra.data.inputs import Inputs
-from sb3_extra.networks.linearization import Vector
-from sb3_extra.networks.quantities import Quantities, Slopes
-from sb3_extra.networks.seam import Networks
+from sb3_extra.networks.backend import Backend, Gradients, Quantities, Vector
 
 
-class Outcome(NamedTuple):
+class Measurement(NamedTuple):
     """How a policy does on the whole batch."""
 
     objective: float
@@ -20,7 +18,7 @@ class Outcome(NamedTuple):
     entropy: float
 
 
-class Objective(NamedTuple):
+class SurrogateObjective(NamedTuple):
     """
     surrogate + ent_coef·entropy, to be maximised within a bound on the KL.
 
@@ -31,13 +29,13 @@ class Objective(NamedTuple):
     ent_coef: float
     n_rows: int
 
-    def outcome(self, policy: Quantities) -> Outcome:
+    def measure(self, policy: Quantities) -> Measurement:
         kl, entropy = float(policy.kl[: self.n_rows].mean()), float(policy.entropy[: self.n_rows].mean())
-        return Outcome(self.surrogate(policy.log_prob)[0] + self.ent_coef * entropy, kl, entropy)
+        return Measurement(self.surrogate(policy.log_prob)[0] + self.ent_coef * entropy, kl, entropy)
 
-    def slopes(self, policy: Quantities) -> Slopes:
+    def gradients(self, policy: Quantities) -> Gradients:
         by_entropy = (np.arange(len(policy.log_prob)) < self.n_rows) * (self.ent_coef / self.n_rows)
-        return Slopes(log_prob=self.surrogate(policy.log_prob)[1], entropy=by_entropy if self.ent_coef else 0.0)
+        return Gradients(log_prob=self.surrogate(policy.log_prob)[1], entropy=by_entropy if self.ent_coef else 0.0)
 
 
 class Trial:
@@ -47,12 +45,12 @@ class Trial:
     ``start`` and ``outcome`` hold the ``objective``, ``kl`` and ``entropy`` before any move, and after the latest.
     """
 
-    def __init__(self, networks: Networks, inputs: Inputs, outputs: np.ndarray, objective: Objective) -> None:
-        self._actor, self._family, self._inputs, self._objective = networks.actor, networks.family, inputs, objective
+    def __init__(self, backend: Backend, inputs: Inputs, outputs: np.ndarray, objective: SurrogateObjective) -> None:
+        self._actor, self._family, self._inputs, self._objective = backend.actor, backend.family, inputs, objective
         self._origin = self._actor.get_vector()
         # In double precision: a small step's KL and gain are differences of nearly equal numbers.
         self._old = self._family(outputs.astype(np.float64))
-        self.start = self.outcome = objective.outcome(Quantities(self._old, inputs.actions, self._old))
+        self.start = self.outcome = objective.measure(Quantities(self._old, inputs.actions, self._old))
 
     def move(self, step: Vector) -> bool:
         """Put the actor ``step`` from its origin and update ``outcome``. Return whether all is finite there."""
@@ -64,7 +62,7 @@ class Trial:
             new = self._family(self._actor(self._inputs).astype(np.float64))
         except ValueError:  # torch's distributions refuse NaN, and a standard deviation of zero
             return False
-        self.outcome = self._objective.outcome(Quantities(new, self._inputs.actions, self._old))
+        self.outcome = self._objective.measure(Quantities(new, self._inputs.actions, self._old))
         return bool(np.isfinite(self.outcome).all())
 
     def undo(self) -> None:

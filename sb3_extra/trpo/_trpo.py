@@ -8,7 +8,7 @@ from typing_extensions import Unpack
 
 from sb3_extra.common.arguments import Rule, inherits_arguments, integer, real
 from sb3_extra.data.batch import Batch
-from sb3_extra.networks.linearization import Vector
+from sb3_extra.networks.backend import Vector
 from sb3_extra.trpo._natural_gradient import NaturalGradientAlgorithm, SharedArguments
 from sb3_extra.trpo._solvers import backtrack, trust_region_scale
 from sb3_extra.trpo._trial import Trial

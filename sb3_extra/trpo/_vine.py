@@ -19,7 +19,7 @@ from sb3_extra.common.arguments import Rule, inherits_arguments, integer
 from sb3_extra.data.batch import Batch
 from sb3_extra.data.inputs import Inputs, join
 from sb3_extra.data.rollout import Decision, Rollout, merge_leading
-from sb3_extra.networks.custom import CustomNetworks
+from sb3_extra.networks.custom import CustomBackend
 from sb3_extra.trpo._natural_gradient import SharedArguments
 from sb3_extra.trpo._surrogates import Vine
 from sb3_extra.trpo._trpo import TRPO
@@ -142,8 +142,8 @@ class VineTRPO(TRPO):
 
     def _surrogate(self, batch: Batch, log_prob: np.ndarray) -> tuple[float, np.ndarray]:
         assert self._vine is not None
-        value, slopes = self._vine.surrogate(log_prob[len(batch) :])
-        return value, np.pad(slopes, (len(batch), 0))
+        value, gradients = self._vine.surrogate(log_prob[len(batch) :])
+        return value, np.pad(gradients, (len(batch), 0))
 
     def _legal(self, inputs: Inputs) -> np.ndarray:
         return np.ones((inputs.size, spaces.flatdim(self.action_space)), bool) if inputs.masks is None else inputs.masks
@@ -151,19 +151,19 @@ class VineTRPO(TRPO):
     def _n_listed_actions(self, inputs: Inputs) -> int:
         """The most legal actions in any of these states, if each is to be tried once; or else 0."""
         # A policy's own ``forward`` may rule actions out, so it must choose them.
-        if not isinstance(self.action_space, spaces.Discrete) or isinstance(self._bound_networks(), CustomNetworks):
+        if not isinstance(self.action_space, spaces.Discrete) or isinstance(self._current_backend(), CustomBackend):
             return 0
         most = int(self._legal(inputs).sum(axis=1).max())
         return most if most <= self.n_branches else 0
 
     def _first_decisions(self, inputs: Inputs, n_listed: int) -> tuple[list[Decision], np.ndarray]:
         """Return the actions to try in these states, and their log q."""
-        networks = self._bound_networks()
+        backend = self._current_backend()
         if not n_listed:
-            draws = networks.family.noise(self._rng, self.n_branches, self.n_envs)
-            tries = [networks.act(inputs, draw) for draw in draws]
-            return tries, np.stack([networks.log_probs(each) for each in tries])
-        legal, outputs = self._legal(inputs), networks.actor.outputs(inputs)
+            draws = backend.family.noise(self._rng, self.n_branches, self.n_envs)
+            tries = [backend.act(inputs, draw) for draw in draws]
+            return tries, np.stack([backend.log_probs(each) for each in tries])
+        legal, outputs = self._legal(inputs), backend.actor.outputs(inputs)
         listed = np.argsort(~legal, axis=1, kind="stable")[:, :n_listed].T
         # A state with fewer legal actions repeats its first, with a weight of zero.
         counts = np.arange(n_listed)[:, None] < legal.sum(axis=1)
@@ -176,7 +176,7 @@ class VineTRPO(TRPO):
         """Branch from every env's state at ``time``. Return the first actions, their log q and their returns."""
         tries, log_proposal = self._first_decisions(inputs, n_listed)
         # Common random numbers: the policy's noise is shared here, and the env's generator is in the snapshot.
-        noise = self._bound_networks().family.noise(self._rng, self.branch_length - 1, self.n_envs)
+        noise = self._current_backend().family.noise(self._rng, self.branch_length - 1, self.n_envs)
         returns = []
         for decision in tries:
             self._traveller.restore(time)
@@ -208,5 +208,5 @@ class VineTRPO(TRPO):
                     return returns
             inputs = stepper.inputs(step.new_obs)
             if index < len(noise):
-                decision = self._bound_networks().act(inputs, noise[index])
+                decision = self._current_backend().act(inputs, noise[index])
         return returns + discounts * self._state_values(inputs)

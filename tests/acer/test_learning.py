@@ -59,7 +59,7 @@ def evaluated_off_policy(env_class, bias, n_updates, **settings):
     model._fresh = None
     for rate in np.linspace(0.03, 0.001, n_updates // 50):
         model.lr_schedule = lambda _, rate=rate: rate
-        update = model._current_update(model._current_networks())
+        update = model._current_update(model._choose_backend())
         model._update_learning_rate(model.policy.optimizer)
         for _ in range(50):
             with th.no_grad():

@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 
 from sb3_extra import ACER
 from sb3_extra.acer import _algorithm
-from sb3_extra.acer._policy_gradient import may_be_projected
+from sb3_extra.acer._equations import may_be_projected
 from sb3_extra.common.torch_layers import BFloat16CNN
 from tests.helpers import IMAGE, History, toy_envs, weights
 

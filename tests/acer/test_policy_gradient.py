@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.stats import norm
 
-from sb3_extra.acer._policy_gradient import (
+from sb3_extra.acer._equations import (
     discrete_direction,
     discrete_kl_gradient,
     probabilities,

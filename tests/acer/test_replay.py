@@ -126,7 +126,7 @@ def is_interrupted_in_adding(buffer, segments, n_events):
     events, earlier = itertools.count(), sys.gettrace()
 
     def trace(frame, *_):
-        if not frame.f_code.co_filename.endswith(("ring.py", "_replay.py")):
+        if not frame.f_code.co_filename.endswith("_replay.py"):
             return None
         if next(events) == n_events:
             raise KeyboardInterrupt

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sb3_extra.acer._retrace import retrace, truncated_weights, value_targets
+from sb3_extra.acer._equations import retrace, truncated_weights, value_targets
 from sb3_extra.acer._transitions import Transitions
 
 REWARDS, Q, V = np.array([1.0, 0, 2, 1]), np.array([1, 2, 0.5, 1.5]), np.array([0.8, 1.5, 1, 1.2])

@@ -10,8 +10,8 @@ from torch.distributions import Categorical, Normal, kl_divergence
 
 from sb3_extra import ACER
 from sb3_extra.acer._updates import encode_actions
-from sb3_extra.networks.fast.networks import FastNetworks
-from sb3_extra.networks.stock import StockNetworks
+from sb3_extra.networks.fast.backend import FastBackend
+from sb3_extra.networks.stock import StockBackend
 from tests.helpers import History, SmallExtractor, collect, toy_envs, weights
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([1, 4]))
@@ -79,7 +79,7 @@ def projected_loss(objective, kl, statistics, trust_region):
 def assert_steps_down(model, batch, loss):
     gradients = th.autograd.grad(loss, list(model.policy.parameters()), materialize_grads=True)
     before = weights(model)
-    statistics = model._current_update(model._current_networks())(batch)
+    statistics = model._current_update(model._choose_backend())(batch)
     np.testing.assert_allclose(
         before - weights(model), th.cat([each.detach().ravel() for each in gradients]), atol=2e-5
     )
@@ -166,7 +166,7 @@ def test_the_fast_path_learns_what_torch_does(name, learn_std):
     fast, slow = (
         make(SPACES[name], learn_std=learn_std, delta=0.1, fast_path=flag).learn(63) for flag in (True, False)
     )
-    assert (type(fast._networks), type(slow._networks)) == (FastNetworks, StockNetworks)
+    assert (type(fast._backend), type(slow._backend)) == (FastBackend, StockBackend)
     np.testing.assert_allclose(weights(fast), weights(slow), atol=1e-4)
     np.testing.assert_allclose(*(each.average_policy.parameters_to_vector() for each in (fast, slow)), atol=1e-5)
     np.testing.assert_allclose(fast.rollout_buffer.values, slow.rollout_buffer.values, atol=1e-3)

@@ -13,8 +13,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActor
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.observations import stack
 from sb3_extra.networks.fast import activations
-from sb3_extra.networks.fast.networks import FastNetworks
-from sb3_extra.networks.stock import StockNetworks
+from sb3_extra.networks.fast.backend import FastBackend
+from sb3_extra.networks.stock import StockBackend
 
 layers = st.lists(st.integers(1, 12), max_size=3)
 MIXED = spaces.Dict(OrderedDict(z=spaces.Box(-2, 2, (2, 2)), a=spaces.Discrete(3), m=spaces.MultiDiscrete([2, 4])))
@@ -50,11 +50,11 @@ def build(architecture, seed, rows):
         policies.append(policy := kind(lr_schedule=lambda _: 0.01, ortho_init=False, **architecture).cpu())
         policy.action_dist.learn_features = learn_features
         getattr(policy, "log_std", th.zeros(1)).data.uniform_(-1, 1)
-    assert FastNetworks.obstacle(policies[0]) is None
+    assert FastBackend.obstacle(policies[0]) is None
     space.seed(seed)
-    observations, slow = Inputs(stack([space.sample() for _ in range(rows)])), StockNetworks(policies[1])
+    observations, slow = Inputs(stack([space.sample() for _ in range(rows)])), StockBackend(policies[1])
     slow.prepare(observations)
-    return FastNetworks(policies[0]), slow, policies, observations
+    return FastBackend(policies[0]), slow, policies, observations
 
 
 def centre(array, action_space):
@@ -94,16 +94,16 @@ def test_optimiser_steps_and_state(architecture, seed, max_norm, critic_only):
     fast, slow, policies, observations = build(architecture, seed, 7)
     for step, only_critic in enumerate(critic_only):  # mixing the two leaves the parameters at unequal step counts
         assert fast.refresh(policies[0])
-        for networks in (fast, slow):
+        for backend in (fast, slow):
             rng = np.random.default_rng([seed, step])
-            run = networks.run(observations)
+            run = backend.run(observations)
             parameters, values = run.actor, run.critic
             by_values = rng.normal(size=values.shape)
             if only_critic:
-                assert networks.critic.descend(networks.critic.linearize(observations).vjp(by_values))
+                assert backend.critic.step(backend.critic.linearize(observations).vjp(by_values))
             else:
                 by_parameters = centre(rng.normal(size=parameters.shape), architecture["action_space"])
-                assert run.descend(by_parameters, by_values, max_norm)
+                assert run.step(by_parameters, by_values, max_norm)
     for ours, theirs in zip(*(policy.parameters() for policy in policies), strict=True):
         np.testing.assert_allclose(ours.detach(), theirs.detach(), atol=2e-4)
         state, expected = policies[0].optimizer.state[ours], policies[1].optimizer.state[theirs]
@@ -117,9 +117,9 @@ def test_optimiser_steps_and_state(architecture, seed, max_norm, critic_only):
 def test_actions(architecture, seed, rows, n_envs):
     fast, slow, _, observations = build(architecture, seed, rows)
     decisions, use_sde = [], architecture.get("use_sde", False)
-    for networks in (fast, slow):
+    for backend in (fast, slow):
         rng = np.random.default_rng(seed)
         if use_sde:
-            networks.explore(rng, n_envs)
-        decisions.append(networks.act(observations, networks.family.noise(rng, rows), use_sde))
+            backend.explore(rng, n_envs)
+        decisions.append(backend.act(observations, backend.family.noise(rng, rows), use_sde))
     close(decisions[0].actions, decisions[1].actions)

@@ -168,7 +168,7 @@ def test_a_recurrent_policys_rows_keep_their_own_advantages(terminates):
     model = watched(toy_envs(3, terminates=terminates), "MlpLstmPolicy", sequence_length=2)
     collect(model)
     theirs, ends = copy.deepcopy(model.rollout_buffer), model._ends
-    batch = model._rollout_batch(model._current_networks())
+    batch = model._rollout_batch(model._choose_backend())
     ours = reestimated(batch, model.rollout_buffer, ends, lambda inputs: inputs.observations[:, 0], GAMMA)
     theirs.rewards[ends.truncated] += GAMMA * (ends.finals.observations[:, 0] - ends.final_values)
     theirs.values = theirs.observations[..., 0]

@@ -59,7 +59,7 @@ def test_a_linear_gaussian_model_gets_its_exact_natural_gradient(build, shape):
     kfac.refresh_inverses(damping=1e-24)
     gradients = {each: th.randn_like(each) for each in parameters}
     before = flat(parameters).detach()
-    kfac.descend(gradients, max_kl=0.01, damping=1e-24, momentum=0.0)
+    kfac.natural_step(gradients, max_kl=0.01, damping=1e-24, momentum=0.0)
     natural = th.linalg.solve(fisher, flat(gradients.values()))
     expected = -natural * (2 * 0.01 / (natural @ fisher @ natural)) ** 0.5
     np.testing.assert_allclose(flat(parameters).detach() - before, expected, atol=1e-8)

@@ -13,19 +13,19 @@ class Activation(NamedTuple):
     """
     An activation in NumPy. Both functions take torch's module first, for its settings.
 
-    :param apply: Returns the outputs y for inputs x. It may write them over x if ``slope`` does not read x.
-    :param slope: Returns dy/dx, given x and y.
+    :param apply: Returns the outputs y for inputs x. It may write them over x if ``derivative`` does not read x.
+    :param derivative: Returns dy/dx, given x and y.
     """
 
     apply: Callable[[Any, np.ndarray], np.ndarray]
-    slope: Callable[[Any, np.ndarray, np.ndarray], np.ndarray]
+    derivative: Callable[[Any, np.ndarray, np.ndarray], np.ndarray]
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
     return _HALF + _HALF * np.tanh(_HALF * x)  # which, unlike exp, cannot overflow
 
 
-def _tanh_slope(_: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _tanh_derivative(_: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.subtract(_ONE, squares := y * y, squares)
 
 
@@ -35,7 +35,7 @@ def _one_or(below_zero: Any, x: np.ndarray) -> np.ndarray:
 
 
 ACTIVATIONS: dict[type, Activation] = {
-    nn.Tanh: Activation(lambda _, x: np.tanh(x, x), _tanh_slope),
+    nn.Tanh: Activation(lambda _, x: np.tanh(x, x), _tanh_derivative),
     nn.ReLU: Activation(lambda _, x: np.maximum(x, _ZERO, out=x), lambda _, x, y: y > _ZERO),
     nn.LeakyReLU: Activation(
         lambda leaky, x: x * _one_or(np.float32(leaky.negative_slope), x),

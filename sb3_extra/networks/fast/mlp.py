@@ -56,15 +56,15 @@ class Mlp:
         outputs += bias
         return outputs, trace
 
-    def slopes(self, trace: list[np.ndarray]) -> list[np.ndarray]:
+    def derivatives(self, trace: list[np.ndarray]) -> list[np.ndarray]:
         """Return the derivative of each activation."""
         steps = zip(self._activations, trace[1::2], trace[2::2], strict=True)
-        return [ACTIVATIONS[type(activation)].slope(activation, x, y) for activation, x, y in steps]
+        return [ACTIVATIONS[type(activation)].derivative(activation, x, y) for activation, x, y in steps]
 
     def vjp(
         self,
         trace: list[np.ndarray],
-        slopes: list[np.ndarray],
+        derivatives: list[np.ndarray],
         cotangent: np.ndarray,
         out: Sequence[np.ndarray],
         at_latent: np.ndarray | None = None,
@@ -74,23 +74,23 @@ class Mlp:
 
         :param at_latent: A further cotangent, for the last layer's inputs.
         """
-        for index in range(len(slopes), -1, -1):
+        for index in range(len(derivatives), -1, -1):
             cotangent.T.dot(trace[2 * index], out[2 * index])
             column_sums(cotangent, out[2 * index + 1])
             if index:
                 cotangent = cotangent.dot(self._weights[index])
-                if at_latent is not None and index == len(slopes):
+                if at_latent is not None and index == len(derivatives):
                     cotangent += at_latent
-                cotangent *= slopes[index - 1]
+                cotangent *= derivatives[index - 1]
 
     def jvp(
-        self, trace: list[np.ndarray], slopes: list[np.ndarray], tangents: Sequence[np.ndarray]
+        self, trace: list[np.ndarray], derivatives: list[np.ndarray], tangents: Sequence[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Return how the outputs, and the last layer's inputs, change as the parameters move along ``tangents``."""
         change, latent = trace[0].dot(tangents[0].T), None
         change += tangents[1]
-        for index, slope in enumerate(slopes, 1):
-            latent = np.multiply(change, slope, change)
+        for index, derivative in enumerate(derivatives, 1):
+            latent = np.multiply(change, derivative, change)
             change = latent.dot(self._weights[index].T)
             change += trace[2 * index].dot(tangents[2 * index].T)
             change += tangents[2 * index + 1]

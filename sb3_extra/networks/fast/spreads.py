@@ -56,16 +56,16 @@ class StateDependentSpread(Spread):
         return 0.5 * np.log(self._variance(latent * latent, self._weights()[0]))
 
     def vjp(self, latent: np.ndarray, cotangent: np.ndarray, out: np.ndarray) -> np.ndarray | None:
-        squares, (weights, slopes) = latent * latent, self._weights()
+        squares, (weights, derivatives) = latent * latent, self._weights()
         if weights.shape[1] == 1:
             cotangent = cotangent.sum(axis=1, keepdims=True)
         scaled = cotangent / self._variance(squares, weights)
-        np.multiply(squares.T.dot(scaled), slopes, out)
+        np.multiply(squares.T.dot(scaled), derivatives, out)
         return latent * scaled.dot(weights.T) if self._distribution.learn_features else None
 
     def jvp(self, latent: np.ndarray, latent_change: np.ndarray | None, tangent: np.ndarray) -> np.ndarray:
-        squares, (weights, slopes) = latent * latent, self._weights()
-        change = squares.dot(slopes * tangent)
+        squares, (weights, derivatives) = latent * latent, self._weights()
+        change = squares.dot(derivatives * tangent)
         if self._distribution.learn_features and latent_change is not None:
             change += (latent * latent_change).dot(weights)
         return change / self._variance(squares, weights)

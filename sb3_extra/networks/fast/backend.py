@@ -1,4 +1,4 @@
-"""The seam's NumPy side, for plain MLP policies on the CPU."""
+"""The NumPy backend, for plain MLP policies on the CPU."""
 
 import math
 from functools import partial
@@ -20,6 +20,7 @@ from torch import nn
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.masks import mask_logits
 from sb3_extra.data.rollout import Decision
+from sb3_extra.networks.backend import Backend, ForwardPass, Linearization, Network
 from sb3_extra.networks.distributions import BernoulliFamily
 from sb3_extra.networks.fast.adam import LazyAdam
 from sb3_extra.networks.fast.features import features
@@ -33,10 +34,8 @@ from sb3_extra.networks.fast.obstacles import (
 )
 from sb3_extra.networks.fast.predictor import torch_noise
 from sb3_extra.networks.fast.spreads import Spread, StateDependentSpread
-from sb3_extra.networks.linearization import Linearization
 from sb3_extra.networks.memory import state_shape
-from sb3_extra.networks.sb3_distributions import family_of
-from sb3_extra.networks.seam import Networks, Part, Pass
+from sb3_extra.networks.sb3_distributions import draw_exploration, family_of
 
 _GAUSSIANS = DiagGaussianDistribution, StateDependentNoiseDistribution
 _DISTRIBUTIONS = CategoricalDistribution, MultiCategoricalDistribution, BernoulliDistribution, *_GAUSSIANS
@@ -46,7 +45,7 @@ def layer_parameters(modules: list[nn.Module]) -> list[th.Tensor]:
     return [parameter for module in modules for parameter in module._parameters.values() if parameter is not None]
 
 
-class FastPart(Part):
+class FastNetwork(Network):
     """
     An MLP, with the Gaussian's log standard deviations as further outputs where it has them.
 
@@ -76,28 +75,28 @@ class FastPart(Part):
         return (outputs if self.spread is None else _append(outputs, self.spread.forward(trace[-1]))), trace
 
     def backward(
-        self, trace: list[np.ndarray], slopes: list[np.ndarray], cotangent: np.ndarray, out: list[np.ndarray]
+        self, trace: list[np.ndarray], derivatives: list[np.ndarray], cotangent: np.ndarray, out: list[np.ndarray]
     ) -> None:
         cotangent, at_latent = cotangent.astype(np.float32, copy=False), None
         if self.spread is not None:
             size = cotangent.shape[1] // 2
             cotangent, at_latent = cotangent[:, :size].copy(), self.spread.vjp(trace[-1], cotangent[:, size:], out[-1])
-        self.mlp.vjp(trace, slopes, cotangent, out, at_latent)
+        self.mlp.vjp(trace, derivatives, cotangent, out, at_latent)
 
     def outputs(self, inputs: Inputs) -> np.ndarray:
         return self.forward(self.features(inputs.observations), inputs.masks)[0]
 
     def linearize(self, inputs: Inputs) -> Linearization:
         outputs, trace = self.forward(self.features(inputs.observations), inputs.masks)
-        slopes = self.mlp.slopes(trace)
+        derivatives = self.mlp.derivatives(trace)
 
         def vjp(cotangent: np.ndarray) -> np.ndarray:
-            self.backward(trace, slopes, cotangent, self._gradients)
+            self.backward(trace, derivatives, cotangent, self._gradients)
             return self._gradient.copy()
 
         def jvp(tangent: np.ndarray) -> np.ndarray:
             self._tangent[:] = tangent
-            change, latent_change = self.mlp.jvp(trace, slopes, self._tangents)
+            change, latent_change = self.mlp.jvp(trace, derivatives, self._tangents)
             if self.spread is None:
                 return change
             return _append(change, self.spread.jvp(trace[-1], latent_change, self._tangents[-1]))
@@ -110,7 +109,7 @@ class FastPart(Part):
     def set_vector(self, vector: np.ndarray) -> None:
         self._values[:] = vector
 
-    def descend(self, gradient: np.ndarray) -> bool:
+    def step(self, gradient: np.ndarray) -> bool:
         return self.adam.step(gradient)
 
     def show_gradient(self, gradient: np.ndarray) -> None:
@@ -131,33 +130,33 @@ def _append(means: np.ndarray, log_std: np.ndarray) -> np.ndarray:
     return joined
 
 
-class FastPass(Pass):
-    def __init__(self, networks: "FastNetworks", inputs: Inputs) -> None:
-        self._networks, features = networks, networks.actor.features(inputs.observations)
-        self.actor, self._actor_trace = networks.actor.forward(features, inputs.masks)
-        self.critic, self._critic_trace = networks.critic.forward(features)
+class FastPass(ForwardPass):
+    def __init__(self, backend: "FastBackend", inputs: Inputs) -> None:
+        self._backend, features = backend, backend.actor.features(inputs.observations)
+        self.actor, self._actor_trace = backend.actor.forward(features, inputs.masks)
+        self.critic, self._critic_trace = backend.critic.forward(features)
 
     def head(self, name: str, columns: np.ndarray, learn: bool) -> np.ndarray:
         n_samples, n_rows, size = columns.shape
         features = self._critic_trace[0]
         inputs = np.empty((n_samples, n_rows, features.shape[1] + size), dtype=np.float32)
         inputs[..., :-size], inputs[..., -size:] = features[:n_rows], columns
-        outputs, trace = self._networks.heads[name].forward(inputs.reshape(n_samples * n_rows, -1))
+        outputs, trace = self._backend.heads[name].forward(inputs.reshape(n_samples * n_rows, -1))
         if learn:
             self._head = name, trace
         return outputs.reshape(n_samples, n_rows)
 
-    def descend(
+    def step(
         self, actor: np.ndarray, critic: np.ndarray, max_grad_norm: float, head: Any = None, extra_loss: Any = None
     ) -> bool:
-        networks = self._networks
+        backend = self._backend
         passes = [("actor", self._actor_trace, actor), ("critic", self._critic_trace, critic)]
         if head is not None:
             passes.append((*self._head, head.reshape(-1, 1)))
         for name, trace, cotangent in passes:
-            part = networks.heads[name]
-            part.backward(trace, part.mlp.slopes(trace), cotangent, networks.gradients[name])
-        return networks.adam.step(networks.flat.gradient, max_grad_norm)
+            part = backend.heads[name]
+            part.backward(trace, part.mlp.derivatives(trace), cotangent, backend.gradients[name])
+        return backend.adam.step(backend.flat.gradient, max_grad_norm)
 
 
 def _stacks(policy: ActorCriticPolicy) -> dict[str, tuple[list[nn.Module], list[th.Tensor]]]:
@@ -179,23 +178,23 @@ def _identify(policy: ActorCriticPolicy) -> list[object]:
     return [policy, policy.optimizer, policy.action_dist, *members]
 
 
-class FastNetworks(Networks):
+class FastBackend(Backend):
     """Runs a stock policy for which ``obstacle`` found nothing."""
 
-    actor: FastPart
-    critic: FastPart
+    actor: FastNetwork
+    critic: FastNetwork
 
     def __init__(self, policy: ActorCriticPolicy) -> None:
         self.policy, self.family, self._identity = policy, family_of(policy.action_dist), _identify(policy)
         stacks = _stacks(policy)
         self.flat = flat = FlatParameters(each for _, parameters in stacks.values() for each in parameters)
         self.adam = LazyAdam(policy.optimizer, flat.parameters, flat.values)
-        self.heads: dict[str, FastPart] = {}
+        self.heads: dict[str, FastNetwork] = {}
         self.gradients: dict[str, list[np.ndarray]] = {}
         span = slice(0, 0)
         for name, (modules, parameters) in stacks.items():
             span = slice(span.stop, span.stop + sum(map(th.numel, parameters)))
-            self.heads[name] = FastPart(policy, modules, parameters, flat.values[span])
+            self.heads[name] = FastNetwork(policy, modules, parameters, flat.values[span])
             self.gradients[name] = split_like(flat.gradient[span], parameters)
         self.actor, self.critic = self.heads["actor"], self.heads["critic"]
 
@@ -204,7 +203,7 @@ class FastNetworks(Networks):
         """
         Return why this class would not compute exactly what torch does for a stock ``policy``, or None if it would.
 
-        :param steps_optimizer: Whether ``descend`` will be used. If not, any optimiser will do.
+        :param steps_optimizer: Whether ``step`` will be used. If not, any optimiser will do.
         """
         if reason := input_obstacle(
             policy.observation_space,
@@ -245,6 +244,9 @@ class FastNetworks(Networks):
     def is_bound(self) -> bool:
         return self.flat.is_bound()
 
+    def explore(self, rng: np.random.Generator, n_envs: int) -> None:
+        draw_exploration(self.policy, rng, n_envs)
+
     def act(self, inputs: Inputs, noise: np.ndarray, use_sde: bool = False) -> Decision:
         outputs, trace = self.actor.forward(self.actor.features(inputs.observations), inputs.masks)
         if use_sde and isinstance(spread := self.actor.spread, StateDependentSpread):
@@ -267,5 +269,5 @@ class FastNetworks(Networks):
     def run(self, inputs: Inputs) -> FastPass:
         return FastPass(self, inputs)
 
-    def move_towards(self, other: "FastNetworks", share: float) -> None:
+    def move_towards(self, other: "FastBackend", share: float) -> None:
         self.flat.values += share * (other.flat.values - self.flat.values)

@@ -1,26 +1,99 @@
 """
-The seam between the algorithms and the ways to run a policy.
+The backend: what runs a policy for an algorithm, in NumPy or in torch.
 
-An algorithm reads per-row quantities as NumPy arrays, and hands back its loss's slope with respect to each. Whether
-NumPy or torch carries those on to the weights is not the algorithm's concern.
+An algorithm reads NumPy arrays with a row per transition: log π, the entropy, the KL and V. It hands back the gradient
+of its loss with respect to each of those. The backend carries these gradients on to the weights.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from functools import reduce
+from itertools import accumulate
+from operator import add
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
-from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_extra.data.batch import Batch
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.rollout import Decision
-from sb3_extra.networks.distributions import Family
-from sb3_extra.networks.linearization import Linearization, Vector
-from sb3_extra.networks.quantities import Quantities, Slopes
-from sb3_extra.networks.sb3_distributions import draw_exploration
+from sb3_extra.networks.distributions import Distribution, Family
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.policies import ActorCriticPolicy
+
+#: A value for each of some parameters: an array on the fast path, and otherwise a tensor on the policy's device.
+#: Use only what both have: arithmetic, ``dot`` and ``any``.
+Vector: TypeAlias = Any
 
 
-class Part(ABC):
+class Linearization(NamedTuple):
+    """
+    A function's outputs on a batch, and products with its Jacobian J, valid until the weights change.
+
+    :param outputs: ``(batch, size)``.
+    :param vjp: Takes an array shaped like the outputs, and returns Jᵀ times it.
+    :param jvp: Takes a vector, and returns J times it, shaped like the outputs.
+    """
+
+    outputs: np.ndarray
+    vjp: Callable[[np.ndarray], Vector]
+    jvp: Callable[[Vector], np.ndarray]
+
+
+def joined_outputs(jacobians: list[Linearization]) -> np.ndarray:
+    return np.concatenate([jacobian.outputs for jacobian in jacobians])
+
+
+def joined_vjp(jacobians: list[Linearization], cotangent: np.ndarray) -> Vector:
+    """Jᵀ times ``cotangent``, for a batch that was linearized in chunks."""
+    pieces = np.split(cotangent, list(accumulate(len(jacobian.outputs) for jacobian in jacobians[:-1])))
+    return reduce(add, (jacobian.vjp(piece) for jacobian, piece in zip(jacobians, pieces, strict=True)))
+
+
+class Gradients(NamedTuple):
+    """An objective's derivative with respect to each quantity: by row, or for ``kl`` and ``entropy`` one for all."""
+
+    log_prob: np.ndarray
+    kl: float = 0.0
+    entropy: float | np.ndarray = 0.0
+    value: Any = None
+
+
+class Quantities:
+    """
+    log π(a), the entropy, and KL(old ‖ π).
+
+    :param new: The distributions π.
+    :param old: Those that the KL is measured from.
+    """
+
+    def __init__(self, new: Distribution, actions: np.ndarray, old: Any = None) -> None:
+        self.distribution, self._actions, self._old = new, actions, old
+        self.log_prob = new.log_prob(actions)
+
+    @property
+    def entropy(self) -> np.ndarray:
+        return self.distribution.entropy(self._actions)
+
+    @property
+    def kl(self) -> np.ndarray:
+        return self.distribution.kl_from(self._old)
+
+    def cotangent(self, gradients: Gradients) -> np.ndarray:
+        """Carry an objective's gradients back to the actor's outputs."""
+        new, actions = self.distribution, self._actions
+        gradient = new.score(actions) * gradients.log_prob[:, None]
+        if gradients.kl:
+            gradient += gradients.kl * new.kl_gradient(self._old)
+        if isinstance(gradients.entropy, np.ndarray):
+            gradient += gradients.entropy[:, None] * new.entropy_gradient(actions)
+        elif gradients.entropy:
+            gradient += gradients.entropy * new.entropy_gradient(actions)
+        return gradient
+
+
+class Network(ABC):
     """
     The actor or the critic, as a function of the trainable parameters that it owns.
 
@@ -48,7 +121,7 @@ class Part(ABC):
         """Overwrite the owned parameters in place."""
 
     @abstractmethod
-    def descend(self, gradient: Vector) -> bool:
+    def step(self, gradient: Vector) -> bool:
         """Step the policy's optimiser on the owned parameters. Return False, with no step, if not finite."""
 
     @abstractmethod
@@ -64,7 +137,7 @@ class Part(ABC):
         return [self.linearize(inputs.take(rows)) for rows in inputs.chunks(self.chunk_size)]
 
 
-class Pass(ABC):
+class ForwardPass(ABC):
     """One pass through all of a policy, with the ``actor``'s and the ``critic``'s outputs."""
 
     actor: np.ndarray
@@ -76,11 +149,11 @@ class Pass(ABC):
         Run the policy's further network ``name`` on the critic's features of the first rows, beside ``columns``.
 
         :param columns: ``(samples, rows, size)``. The result is ``(samples, rows)``.
-        :param learn: Whether ``descend`` is to get a cotangent for this call.
+        :param learn: Whether ``step`` is to get a cotangent for this call.
         """
 
     @abstractmethod
-    def descend(
+    def step(
         self, actor: np.ndarray, critic: np.ndarray, max_grad_norm: float, head: Any = None, extra_loss: Any = None
     ) -> bool:
         """
@@ -91,23 +164,23 @@ class Pass(ABC):
         """
 
 
-class Evaluation(Quantities):
+class PolicyOutput(Quantities):
     """A pass, read as ``log_prob``, ``entropy``, ``kl`` and ``value``."""
 
-    def __init__(self, run: Pass, family: Family, batch: Batch) -> None:
+    def __init__(self, run: ForwardPass, family: Family, batch: Batch) -> None:
         super().__init__(family(run.actor), batch.inputs.actions, batch.old)
         self.run, self.value = run, run.critic[:, 0]
 
-    def descend(self, slopes: Slopes, max_grad_norm: float, extra_loss: Any = None) -> bool:
-        return self.run.descend(self.cotangent(slopes), slopes.value[:, None], max_grad_norm, None, extra_loss)
+    def step(self, gradients: Gradients, max_grad_norm: float, extra_loss: Any = None) -> bool:
+        return self.run.step(self.cotangent(gradients), gradients.value[:, None], max_grad_norm, None, extra_loss)
 
 
-class Networks(ABC):
+class Backend(ABC):
     """An actor-critic policy's networks."""
 
-    policy: ActorCriticPolicy
-    actor: Part
-    critic: Part
+    policy: "ActorCriticPolicy"
+    actor: Network
+    critic: Network
     #: Reads the actor's outputs as distributions.
     family: Family
     #: The model's ``policy`` when these were chosen, which may be a compiled wrapper.
@@ -118,16 +191,16 @@ class Networks(ABC):
         """Choose actions, as a function of the ``family``'s noise or, with ``use_sde``, of ``explore``'s last draw."""
 
     @abstractmethod
-    def run(self, inputs: Inputs) -> Pass:
+    def run(self, inputs: Inputs) -> ForwardPass:
         """Run both networks on a small batch."""
 
     @abstractmethod
     def move_towards(self, other: Any, share: float) -> None:
         """Move all weights this share of the way to those of other networks of the same class."""
 
+    @abstractmethod
     def explore(self, rng: np.random.Generator, n_envs: int) -> None:
         """Draw gSDE's noise anew."""
-        draw_exploration(self.policy, rng, n_envs)
 
     def log_probs(self, decision: Decision) -> np.ndarray:
         """log π of the actions that ``act`` chose."""
@@ -135,8 +208,8 @@ class Networks(ABC):
             return decision.log_probs
         return self.family(decision.outputs).log_prob(decision.actions)
 
-    def evaluate(self, batch: Batch) -> Evaluation:
-        return Evaluation(self.run(batch.inputs), self.family, batch)
+    def evaluate(self, batch: Batch) -> PolicyOutput:
+        return PolicyOutput(self.run(batch.inputs), self.family, batch)
 
     def values(self, inputs: Inputs) -> np.ndarray:
         """The values to bootstrap from, for a batch of any size."""
