@@ -4,7 +4,8 @@ default: &default
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 1000000
-  normalize: true
+  norm_obs: true
+  norm_reward: true
   learning_rate: lin_1e-3
 
 # Trained on Pong: see docs/acer.md. The buffer takes 1.6 GB.
@@ -13,6 +14,7 @@ atari:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4
   policy: CnnPolicy
+  norm_reward: false  # the wrapper clips them
   n_envs: 16
   n_timesteps: 10000000
   n_steps: 10

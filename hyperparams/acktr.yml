@@ -4,7 +4,8 @@ default: &default
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 1000000
-  normalize: true
+  norm_obs: true
+  norm_reward: true
   n_steps: 100
   gae_lambda: 0.95
   ent_coef: 0.0
@@ -19,6 +20,7 @@ atari:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4
   policy: CnnPolicy
+  norm_reward: false  # the wrapper clips them
   n_timesteps: 10000000
   n_envs: 32
   learning_rate: lin_0.25

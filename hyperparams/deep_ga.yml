@@ -5,7 +5,7 @@ default:
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 5000000
-  normalize: {norm_obs: true, norm_reward: false}
+  norm_obs: true
   mutation_std: lin_0.05
   max_episode_steps: 10000
 
@@ -31,7 +31,7 @@ CartPole-v1:
   policy: MlpPolicy
   n_envs: 4
   n_timesteps: 100000
-  normalize: "dict(norm_obs=True, norm_reward=False)"
+  norm_obs: true
   population_size: 16
   n_parents: 3
   mutation_std: 0.05
@@ -44,7 +44,7 @@ Acrobot-v1:
   policy: MlpPolicy
   n_envs: 4
   n_timesteps: 200000
-  normalize: "dict(norm_obs=True, norm_reward=False)"
+  norm_obs: true
   population_size: 24
   n_parents: 3
   mutation_std: lin_0.1
@@ -61,6 +61,7 @@ Pendulum-v1:
   policy: MlpPolicy
   n_envs: 16
   n_timesteps: 1000000
+  norm_obs: false
   population_size: 24
   n_parents: 4
   mutation_std: lin_0.6
@@ -77,7 +78,7 @@ LunarLander-v3:
   policy: MlpPolicy
   n_envs: 4
   n_timesteps: 3500000
-  normalize: {norm_obs: true, norm_reward: false}
+  norm_obs: true
   recombination: true
   population_size: 64
   n_parents: 24
@@ -95,6 +96,7 @@ DeceptiveMaze-v0:
   policy: MlpPolicy
   n_envs: 16
   n_timesteps: 80000
+  norm_obs: false
   population_size: 48
   n_parents: 8
   mutation_std: 0.1
@@ -109,7 +111,7 @@ HalfCheetah-v5: &half-cheetah
   policy: MlpPolicy
   n_envs: 16
   n_timesteps: 30000000
-  normalize: "dict(norm_obs=True, norm_reward=False)"
+  norm_obs: true
   recombination: true
   population_size: 64
   n_parents: 32
@@ -125,7 +127,7 @@ Swimmer-v5: &swimmer
   policy: MlpPolicy
   n_envs: 4
   n_timesteps: 1000000
-  normalize: {norm_obs: true, norm_reward: false}
+  norm_obs: true
   recombination: true
   population_size: 16
   n_parents: 4
@@ -142,7 +144,7 @@ Hopper-v5: &may-fall
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 10000000
-  normalize: {norm_obs: true, norm_reward: false}
+  norm_obs: true
   recombination: true
   population_size: 48
   n_parents: 24

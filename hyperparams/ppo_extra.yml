@@ -5,7 +5,8 @@ InvertedDoublePendulum-v5: &mujoco
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 1000000
-  normalize: true
+  norm_obs: true
+  norm_reward: true
   n_steps: 256
   batch_size: 128
   learning_rate: lin_0.0005
@@ -28,7 +29,8 @@ MountainCarContinuous-v0:
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 100000
-  normalize: true
+  norm_obs: true
+  norm_reward: true
   n_steps: 256
   learning_rate: lin_0.0005
   use_sde: true
@@ -38,7 +40,8 @@ CartPoleNoVel-v1:
   policy: MlpLstmPolicy
   n_envs: 16
   n_timesteps: 250000
-  normalize: true
+  norm_obs: true
+  norm_reward: true
   n_steps: 64
   batch_size: 256
   n_epochs: 6
@@ -53,7 +56,8 @@ PendulumNoVel-v1:
   policy: MlpLstmPolicy
   n_envs: 8
   n_timesteps: 200000
-  normalize: true
+  norm_obs: true
+  norm_reward: true
   n_steps: 512
   batch_size: 256
   n_epochs: 10

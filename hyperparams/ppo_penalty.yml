@@ -4,7 +4,8 @@ default: &default
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 1000000
-  normalize: true
+  norm_obs: true
+  norm_reward: true
   n_steps: 256
   batch_size: 64
   learning_rate: lin_0.0005

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sb3_extra.acer import ACER
     from sb3_extra.deep_ga import DeepGA
-    from sb3_extra.ppo_penalty import PPO, PPOPenalty
+    from sb3_extra.ppo import PPO
+    from sb3_extra.ppo_penalty import PPOPenalty
     from sb3_extra.trpo import ACKTR, NPG, TRPO, VineTRPO
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _FAMILIES = {
     "ACER": "acer",
     "ACKTR": "trpo",
     "DeepGA": "deep_ga",
     "NPG": "trpo",
-    "PPO": "ppo_penalty",
+    "PPO": "ppo",
     "PPOPenalty": "ppo_penalty",
     "TRPO": "trpo",
     "VineTRPO": "trpo",

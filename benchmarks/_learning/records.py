@@ -16,6 +16,7 @@ from sb3_extra.zoo._catalog import CLASS_NAMES, borrowed_configs, shipped_config
 Record = dict[str, Any]
 #: Entries for RL Zoo's own algorithms, on tasks that its files lack.
 _PEERS = Path(__file__).resolve().parent.parent / "peers"
+_OWN_NORMALIZATION = ("norm_obs", "norm_reward")
 
 
 class BenchmarkError(Exception):
@@ -102,8 +103,19 @@ def plain(value: Any) -> Any:
 
 
 def is_current(record: Record) -> bool:
-    """Tell whether repeating the record's run today would use the config that it used."""
-    return record["config"] == Run.of(record).config()
+    """
+    Tell whether repeating the record's run today would use the config that it used.
+
+    A record with no key of the algorithm's own normalisation still stands for an entry that differs only in having
+    those keys in place of ``normalize``. The runner repeats such a run.
+    """
+    then, now = record["config"], Run.of(record).config()
+    if then.keys().isdisjoint(_OWN_NORMALIZATION) and not now.keys().isdisjoint(_OWN_NORMALIZATION):
+        if bool(then.get("normalize")) != any(now.get(key) for key in _OWN_NORMALIZATION):
+            return False
+        then = {key: value for key, value in then.items() if key != "normalize"}
+        now = {key: value for key, value in now.items() if key not in _OWN_NORMALIZATION}
+    return then == now
 
 
 def read(path: Path) -> Record:

@@ -1,6 +1,10 @@
-"""The ACER algorithm."""
+"""
+ACER: collecting segments, and ``train``, which updates on the fresh ones and then on replayed ones.
 
-import copy
+One update is in ``_updates.py``, and the paper's equations are in ``_equations.py``. ``networks/backend.py`` runs the
+policy and steps its weights, in NumPy or in torch.
+"""
+
 import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, TypeVar
@@ -10,35 +14,36 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TensorDict
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.acer import _replay_file
+from sb3_extra.acer import _average, _replay_file, _under_vec_normalize
 from sb3_extra.acer._policies import POLICY_ALIASES, MlpPolicy
 from sb3_extra.acer._replay import SequenceReplayBuffer
 from sb3_extra.acer._transitions import Transitions, segments_of
 from sb3_extra.acer._updates import DiscreteUpdate, DuelingUpdate, Update, mean_statistics
 from sb3_extra.common.arguments import FLAG, FRACTION, NON_NEGATIVE, POSITIVE, Rule, integer, real
-from sb3_extra.common.extra_loss import WithExtraLoss
-from sb3_extra.common.files import PathOrFile
+from sb3_extra.common.extra_loss import ExtraLoss, extra_term, has_extra_loss
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.rollout import Rollout
+from sb3_extra.networks.autograd import TorchBackend
 from sb3_extra.networks.backend import Backend
-from sb3_extra.networks.customisation import KNOWN, RESULTS, overridden
+from sb3_extra.networks.customisation import KNOWN, RESULTS, customisation, overridden
 from sb3_extra.networks.distributions import Categorical, row_sums
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.sb3_distributions import masked_distributions
-from sb3_extra.networks.stock import SteppedBackend
-from sb3_extra.vec_env._raw_experience import RawRecorder, clear_padding
+from sb3_extra.networks.stock import SteppedBackend, StockBackend
+from sb3_extra.saving.files import PathOrFile
 from sb3_extra.vec_env._stepper import Stepper
 
 SelfACER = TypeVar("SelfACER", bound="ACER")
 
 #: Segments per replayed batch by default, where there are fewer envs: one env's segment is too correlated a batch.
 _FEWEST_DEFAULT_SEGMENTS = 8
+_STOCK_MODULES = (*KNOWN, MlpPolicy.__module__)
 
 
 def _require_q(policy_class: Any) -> None:
@@ -54,11 +59,7 @@ def _has_costly_states(policy: BasePolicy) -> bool:
     return is_image_space(policy.observation_space) and state_shape(policy) is None
 
 
-def _members(policy: BasePolicy) -> list[str]:
-    return [*policy._modules, *policy._parameters]
-
-
-class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
+class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
     """
     Actor-critic with experience replay (Wang et al. 2017, arXiv 1611.01224).
 
@@ -82,6 +83,9 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     :param use_q_opc: Whether the policy's gradient uses Q_opc and not Retrace. No effect on Discrete actions.
     :param n_sdn_samples: Actions sampled by the stochastic dueling network. No effect on Discrete actions.
     :param learn_std: Whether σ is learned or stays at the policy's ``log_std_init``. For Box actions.
+    :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
+        None means yes, unless the env has a ``VecNormalize``.
+    :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
     :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
     :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
@@ -112,18 +116,13 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         "learn_std": FLAG,
         "use_sde": Rule("False, as importance weights assume fresh noise at each step", lambda value: not value, bool),
     }
-    _stock_modules = (*KNOWN, MlpPolicy.__module__)
-    _custom_backend = SteppedBackend
 
     policy: MlpPolicy
     #: The running average of ``policy`` that the trust region is centred on.
     average_policy: MlpPolicy
     replay_buffer: SequenceReplayBuffer
 
-    _average: Backend | None = None
-    _recorder: RawRecorder | None = None
-    #: The last rollout, until an update has used it.
-    _fresh: Transitions | None = None
+    _average_backend: Backend | None = None
 
     def __init__(
         self,
@@ -147,6 +146,8 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         use_q_opc: bool = True,
         n_sdn_samples: int = 5,
         learn_std: bool = False,
+        norm_obs: bool | None = None,
+        norm_reward: bool | None = None,
         use_masking: bool = False,
         sequence_length: int | None = None,
         fast_path: bool = True,
@@ -161,9 +162,11 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         super().__init__(
             policy,
             env,
-            fast_path,
-            use_masking,
-            sequence_length,
+            norm_obs=norm_obs,
+            norm_reward=norm_reward,
+            use_masking=use_masking,
+            sequence_length=sequence_length,
+            fast_path=fast_path,
             learning_rate=learning_rate,
             n_steps=n_steps,
             gamma=gamma,
@@ -205,95 +208,32 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         self.average_policy = type(self.policy)(
             self.observation_space, self.action_space, self.lr_schedule, use_sde=False, **self.policy_kwargs
         ).to(self.device)
-        self._adopt_average()
+        self._start_average()
         if not hasattr(self, "replay_buffer"):
             self.replay_buffer = SequenceReplayBuffer(self.buffer_size)
 
-    def _adopt_average(self) -> None:
-        self.average_policy.requires_grad_(False).set_training_mode(False)
-        self._averaged, self._average = self._current_backend().policy, None
-        self._restart_average()
-
-    def _restart_average(self) -> None:
-        self._follow_policy()
-        self.average_policy.load_state_dict(self._averaged.state_dict())
-
-    def _follow_policy(self) -> None:
-        """A policy that the user has put in the model's place, or has given a further head, gets a new average."""
-        policy = self._current_backend().policy
-        if policy is not self._averaged or _members(policy) != _members(self.average_policy):
-            _require_q(type(policy))
-            # The distribution holds tensors of the latest pass, which cannot be deep copied.
-            shallow = {id(policy.action_dist): copy.copy(policy.action_dist), id(policy.optimizer): None}
-            self.average_policy = copy.deepcopy(policy, shallow)  # type: ignore[assignment]
-            self._adopt_average()
-
-    def _collect(
-        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper | None = None
-    ) -> Rollout | None:
-        self._fresh, policy = None, self._current_backend().policy
-        self._follow_policy()
-        self._recommend_normalizing()
-        if method := overridden(policy, RESULTS, self._stock_modules):
-            raise ValueError(
-                f"{method} cannot be honoured: ACER needs the whole distribution and Q, which it takes from the "
-                "policy's layers. Override extract_features or _get_action_dist_from_latent, or use PPO or TRPO"
-            )
-        if (recorder := self._current_recorder()) is not None:
-            recorder.start(self._last_obs)
-        stepper = self._stepper(env, None if recorder is None else recorder.step)
-        # V is Σ π·Q over the legal actions, also in a final state.
-        masks = stepper.masks if isinstance(self.action_space, spaces.Discrete) else None
-        with masks.catching_finals() if masks else nullcontext():
-            return super()._collect(env, callback, buffer, stepper)
-
-    def _masking(self, masks: np.ndarray | None) -> AbstractContextManager[Any]:
-        return masked_distributions(self.policy, masks)
-
-    def _current_recorder(self) -> RawRecorder | None:
-        if self.env is None or self._vec_normalize_env is None or self.replay_ratio == 0:
-            self._recorder = None
-        elif self._recorder is None or self._recorder.env is not self.env:
-            self._recorder = RawRecorder(self.env, self._vec_normalize_env)
-        return self._recorder
-
-    def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
-        self._fresh = segments_of(rollout)
-        if self._recorder is not None:
-            self.replay_buffer.add(segments_of(*self._recorder.finish(rollout)))
-        elif self.replay_ratio > 0 and self._vec_normalize_env is None:
-            self.replay_buffer.add(self._fresh)
-        return super()._finish_rollout(rollout, buffer, callback)
-
-    @th.no_grad()
-    def _state_values(self, inputs: Inputs) -> np.ndarray:
-        if not isinstance(self.action_space, spaces.Discrete):
-            return super()._state_values(inputs)
-        backend = self._current_backend()
-        runs = (backend.run(inputs.take(rows)) for rows in inputs.chunks(backend.actor.chunk_size))
-        return np.concatenate([row_sums(Categorical(run.actor).probs * run.critic) for run in runs])
+    # The update
 
     def train(self) -> None:
         """Update on the last rollout, then Poisson(``replay_ratio``) times on replayed segments."""
         with self._updating() as backend:
-            update = self._current_update(backend)
-            fresh, self._fresh = self._fresh, None
+            update, fresh = self._make_update(backend), self._take_fresh_segments()
             self._set_training_mode(True)
-            on_policy = [] if fresh is None else [update(fresh.in_sequences(self.sequence_length))]
-            spare_average = _has_costly_states(backend.policy)
-            replayed = [update(self._replayed_segments(), spare_average) for _ in range(self._n_replays())]
+            on_policy = [] if fresh is None else [update(self._for_update(fresh))]
+            skips_average = _has_costly_states(backend.policy)
+            replayed = [
+                update(self._for_update(self._sample_replay()), skips_average) for _ in range(self._n_replays())
+            ]
         self._n_updates += len(on_policy) + len(replayed)
-        self._record(None, replay_buffer_size=len(self.replay_buffer), **mean_statistics(on_policy, replayed))
+        statistics = mean_statistics(on_policy, replayed)
+        self._record(None, replay_buffer_size=len(self.replay_buffer), **statistics)
+        self._count_update(has_failed=statistics.get("skipped_fraction") == 1)
 
-    def _current_update(self, backend: Backend) -> Update:
-        self._follow_policy()
-        if self._n_updates == 0:
-            self._restart_average()  # the user may have put pretrained weights into the policy
-        if self._average is None or type(self._average) is not type(backend) or not self._average.is_bound():
-            self._average = type(backend)(self.average_policy)  # type: ignore[call-arg]
+    def _make_update(self, backend: Backend) -> Update:
+        """Return the function that takes one gradient step on some segments, with the settings as they are now."""
         shared: dict[str, Any] = {
             "backend": backend,
-            "average": self._average,
+            "average": self._average_like(backend),
             "gamma": self.gamma,
             "correction_term": self.correction_term,
             "delta": self.delta if self.trust_region else math.inf,
@@ -301,9 +241,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
             "q_coef": self.q_coef,
             "ent_coef": self._scheduled("ent_coef"),
             "max_grad_norm": self.max_grad_norm,
-            "extra_loss": lambda batch, returns: self._extra_term(
-                batch.inputs, rewards=batch.rewards, dones=batch.terminated, returns=returns
-            ),
+            "extra_loss": self._extra_term,
         }
         if isinstance(self.action_space, spaces.Discrete):
             return DiscreteUpdate(**shared)
@@ -318,21 +256,113 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
             learn_std=self.learn_std and log_std is not None and log_std.requires_grad,
         )
 
+    def _take_fresh_segments(self) -> Transitions | None:
+        """Return the last rollout's segments, unless an update has used them."""
+        if self._rollout is None:
+            return None
+        segments, self._rollout.extra = self._rollout.extra, None
+        return segments
+
     def _n_replays(self) -> int:
         needed = max(1, min(self.learning_starts, self.replay_buffer.buffer_size))
         return int(self._rng.poisson(self.replay_ratio)) if len(self.replay_buffer) >= needed else 0
 
-    def _replayed_segments(self) -> Transitions:
+    def _sample_replay(self) -> Transitions:
         n_segments = self.n_replay_segments or max(self.n_envs, _FEWEST_DEFAULT_SEGMENTS)
-        batch = self.replay_buffer.sample(n_segments, self.n_steps, self._rng)
-        states, size = batch.states(), len(batch.rewards)
-        if (recorder := self._current_recorder()) is not None:
-            observations, rewards = recorder.normalized(states.observations, batch.rewards)
-            states = states._replace(observations=observations)
-            batch = batch._replace(rewards=np.where(batch.as_seen, batch.rewards, rewards))
-        clear_padding(states.observations)
-        inputs = states.take(slice(size))._replace(actions=batch.inputs.actions)
-        return batch._replace(inputs=inputs, finals=states.take(slice(size, None))).in_sequences(self.sequence_length)
+        _under_vec_normalize.match_stored_form(self.replay_buffer, self.env, self._vec_normalize_env)
+        segments = self.replay_buffer.sample(n_segments, self.n_steps, self._rng)
+        if self._vec_normalize_env is None:
+            return segments
+        return _under_vec_normalize.normalized(segments, self.replay_buffer, self._vec_normalize_env)
+
+    def _for_update(self, segments: Transitions) -> Transitions:
+        """Put the rewards on today's scale under ``norm_reward``, and cut sequences for a recurrent policy."""
+        if (scaler := self._active_reward_scaler()) is not None:
+            segments = segments._replace(rewards=scaler.scale(segments.rewards))
+        return segments.in_sequences(self.sequence_length)
+
+    def _extra_term(self, segments: Transitions, returns: np.ndarray) -> th.Tensor | None:
+        if not has_extra_loss(self):
+            return None
+        return extra_term(self, segments.inputs, rewards=segments.rewards, dones=segments.terminated, returns=returns)
+
+    # The average policy
+
+    def _average_like(self, backend: Backend) -> Backend:
+        """Return a backend of the same kind for the average policy."""
+        self._follow_policy()
+        if self._n_updates == 0:
+            self._start_average()  # the user may have put pretrained weights into the policy
+        average = self._average_backend
+        if average is None or type(average) is not type(backend) or not average.is_bound():
+            average = self._average_backend = type(backend)(self.average_policy)  # type: ignore[call-arg]
+        return average
+
+    def _start_average(self) -> None:
+        """Make the average equal to the policy."""
+        policy = self._plain_policy
+        self.average_policy.requires_grad_(False).set_training_mode(False)
+        self.average_policy.load_state_dict(policy.state_dict())
+        _average.share_normalizer(policy, self.average_policy)
+        self._averaged, self._average_backend = (policy, _average.structure(policy)), None
+
+    def _follow_policy(self) -> None:
+        """A policy that the user has replaced, pruned, reparametrised or given a further head gets a new average."""
+        policy = self._plain_policy
+        if self._averaged != (policy, _average.structure(policy)):
+            _require_q(type(policy))
+            self.average_policy = _average.copy_of(policy)
+            self._start_average()
+        _average.share_normalizer(policy, self.average_policy)
+
+    # Collecting
+
+    def _collect(self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper) -> Rollout | None:
+        if method := overridden(self._plain_policy, RESULTS, _STOCK_MODULES):
+            raise ValueError(
+                f"{method} cannot be honoured: ACER needs the whole distribution and Q, which it takes from the "
+                "policy's layers. Override extract_features or _get_action_dist_from_latent, or use PPO or TRPO"
+            )
+        recorder = None
+        if self.replay_ratio > 0:
+            _under_vec_normalize.match_stored_form(self.replay_buffer, env, self._vec_normalize_env)
+            recorder = _under_vec_normalize.record_steps(stepper, env, self._vec_normalize_env)
+        # V is Σ π·Q over the legal actions, also in a final state.
+        masks = stepper.masks if isinstance(self.action_space, spaces.Discrete) else None
+        with masks.catching_finals() if masks else nullcontext():
+            rollout = super()._collect(env, callback, buffer, stepper)
+        if rollout is None:
+            return None
+        rollout.extra = segments = segments_of(rollout)
+        if self.replay_ratio > 0:
+            self.replay_buffer.add(segments if recorder is None else segments_of(*recorder.finish(rollout)))
+        return rollout
+
+    def _check_users_rollout(self) -> None:
+        raise ValueError(
+            f"{type(self).__name__}.collect_rollouts cannot be honoured: ACER learns from the distributions that its "
+            "own collect_rollouts records, and not from the rollout buffer. Call that one from yours"
+        )
+
+    @th.no_grad()
+    def _state_values(self, inputs: Inputs) -> np.ndarray:
+        if not isinstance(self.action_space, spaces.Discrete):
+            return super()._state_values(inputs)
+        backend = self._current_backend()
+        runs = (backend.run(inputs.take(rows)) for rows in inputs.chunks(backend.actor.chunk_size))
+        return np.concatenate([row_sums(Categorical(run.actor).probs * run.critic) for run in runs])
+
+    def _check_policy(self, policy: ActorCriticPolicy) -> None:
+        _require_q(type(policy))
+
+    def _own_method(self, policy: ActorCriticPolicy) -> str | None:
+        return customisation(policy, _STOCK_MODULES)
+
+    def _torch_backend(self, policy: ActorCriticPolicy) -> TorchBackend:
+        return SteppedBackend(policy) if self._own_method(policy) else StockBackend(policy)
+
+    def _masking(self, masks: np.ndarray | None) -> AbstractContextManager[Any]:
+        return masked_distributions(self.policy, masks)
 
     def learn(
         self: SelfACER,
@@ -345,6 +375,8 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
     ) -> SelfACER:
         """Train, as any SB3 algorithm does. Rollouts are short, so by default only every tenth is logged."""
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+
+    # Files
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """
@@ -366,7 +398,7 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         self.replay_buffer = _replay_file.load(path, self.buffer_size, self._replay_layout())
 
     def _replay_layout(self) -> dict[str, Any]:
-        shape = state_shape(self._current_backend().policy)
+        shape = state_shape(self._plain_policy)
         return _replay_file.layout(self.observation_space, self.action_space, self.use_masking, shape)
 
     def set_parameters(
@@ -375,12 +407,15 @@ class ACER(WithExtraLoss, ExtraOnPolicyAlgorithm):
         """Load parameters, as SB3 does. A policy that comes without its average becomes its own average."""
         super().set_parameters(load_path_or_dict, exact_match, device)
         if isinstance(load_path_or_dict, dict) and {"policy", "average_policy"} & set(load_path_or_dict) == {"policy"}:
-            self._restart_average()
+            self._start_average()
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         self._follow_policy()
         state_dicts, tensors = super()._get_torch_save_params()
         return [*state_dicts, "average_policy"], tensors
 
+    def _caches(self) -> list[str]:
+        return [*super()._caches(), "_average_backend"]
+
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_average", "_averaged", "_recorder", "_fresh"]
+        return [*super()._excluded_save_params(), "_averaged"]

@@ -1,4 +1,4 @@
-"""SB3's actor-critic policies with ACER's critics."""
+"""SB3's actor-critic policies with ACER's critics. Saved subclasses name them by their path, so they must stay here."""
 
 from functools import partial
 from typing import Any
@@ -33,6 +33,8 @@ class MlpPolicy(policies.MlpPolicy):
     """
 
     advantage_net: nn.Sequential
+    #: The modules that only this policy's critic can use.
+    critic_heads = ("value_net", "advantage_net")
 
     def __init__(
         self,

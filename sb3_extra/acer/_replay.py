@@ -1,59 +1,19 @@
 """The sequence replay buffer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import psutil
 
 from sb3_extra.acer._transitions import Transitions
-from sb3_extra.data.inputs import Inputs, arrays_in, join, map_arrays
-from sb3_extra.data.observations import widened
+from sb3_extra.data.inputs import Inputs, join, map_arrays
+from sb3_extra.data.observations import Observations
+from sb3_extra.data.ring import Ring, bytes_per_row
+from sb3_extra.saving.migrations import PADDED_WITH_NAN
 
-
-def bytes_per_row(record: Any) -> int:
-    return sum(array.itemsize * int(np.prod(array.shape[1:])) for array in arrays_in(record))
-
-
-class Ring:
-    """
-    Holds the rows numbered from ``start`` up to ``end``, counted from the first that was ever written.
-
-    :param like: A record of arrays with the shapes and types of the rows.
-    """
-
-    def __init__(self, like: Any, capacity: int, start: int = 0) -> None:
-        self.capacity, self.start, self.end = capacity, start, start
-        self.arrays = map_arrays(lambda array: np.zeros((capacity, *array.shape[1:]), array.dtype), like)
-
-    def __len__(self) -> int:
-        return self.end - self.start
-
-    def drop_for(self, n_rows: int) -> None:
-        """Give up the rows that ``n_rows`` more will replace."""
-        self.start = max(self.start, self.end + n_rows - self.capacity)
-
-    def append(self, record: Any, n_rows: int) -> None:
-        """Write at most ``capacity`` rows. If that is interrupted, none of them counts."""
-        self.drop_for(n_rows)
-        places = np.arange(self.end, self.end + n_rows) % self.capacity
-
-        def write(store: np.ndarray, new: np.ndarray) -> np.ndarray:
-            store = store if store.dtype == new.dtype else widened(store, new.dtype)
-            store[places] = new
-            return store
-
-        self.arrays = map_arrays(write, self.arrays, record)
-        self.end += n_rows
-
-    def read(self, numbers: np.ndarray) -> Any:
-        places = numbers % self.capacity
-        return map_arrays(lambda array: array.take(places, axis=0), self.arrays)
-
-    def resized(self, capacity: int) -> "Ring":
-        ring = Ring(self.arrays, capacity, self.start)
-        ring.append(self.read(np.arange(self.start, self.end)), len(self))
-        return ring
+#: Observations are stored as the env gave them, or as the policy saw them through ``VecNormalize`` and other wrappers.
+RAW, AS_SEEN = "raw", "as seen"
 
 
 def _extras(inputs: Inputs) -> list[tuple[int, ...] | None]:
@@ -70,8 +30,11 @@ class SequenceReplayBuffer:
     :param buffer_size: The most transitions that it holds.
     """
 
+    #: For a buffer that an earlier release pickled into a model's file.
+    observation_form = PADDED_WITH_NAN
+
     def __init__(self, buffer_size: int) -> None:
-        self.buffer_size = buffer_size
+        self.buffer_size, self.observation_form = buffer_size, RAW
         #: Transitions whose ``finals`` is a number for each row: that of the next state in ``_finals``.
         self._rows: Any = None
         self._finals: Any = None
@@ -136,6 +99,14 @@ class SequenceReplayBuffer:
         order = np.argsort(np.concatenate((np.flatnonzero(read.cut), inside)))
         read.cut[inside] = True
         return read._replace(finals=join([read.finals, following]).take(order))
+
+    def convert_observations(self, convert: Callable[[Observations], Observations]) -> None:
+        """Replace the arrays of all stored observations, final ones included."""
+        if self._rows is None:
+            return
+        rows, finals = self._rows.arrays, self._finals.arrays
+        self._rows.arrays = rows._replace(inputs=rows.inputs._replace(observations=convert(rows.inputs.observations)))
+        self._finals.arrays = finals._replace(observations=convert(finals.observations))
 
     def chunks(self, max_bytes: int) -> Iterator[Transitions]:
         """Yield all that is held, oldest first, in pieces that ``add`` puts together again."""

@@ -2,7 +2,7 @@
 The replay buffer's file: a zip of ``header.json`` and plain ``.npy`` arrays, with nothing pickled.
 
 The arrays are named ``<chunk>/<field>``, or ``<chunk>/<field>/<index of the key>`` for Dict observations. Chunks keep
-saving and loading from holding the buffer twice. Version 2 added the fields for masks and memory.
+saving and loading from holding the buffer twice.
 """
 
 import json
@@ -15,11 +15,11 @@ from gymnasium import spaces
 
 from sb3_extra.acer._replay import SequenceReplayBuffer
 from sb3_extra.acer._transitions import Transitions
-from sb3_extra.common.files import PathOrFile, damage_named, reader, safe_writer, whole_archive
 from sb3_extra.data.inputs import Inputs, map_arrays
+from sb3_extra.saving import migrations
+from sb3_extra.saving.files import PathOrFile, damage_named, reader, safe_writer, whole_archive
 
 FORMAT = "sb3_extra ACER replay buffer"
-FORMAT_VERSION = 2
 
 # SB3's callbacks and RL Zoo name the file so, although this one is no pickle.
 _SUFFIX = "pkl"
@@ -57,7 +57,7 @@ def _members(chunk: int, layout: dict[str, Any]) -> Any:
 
     def inputs(observations: Any, actions: str | None, prefix: str) -> Inputs:
         if isinstance(keys := layout["observation_space"], dict):
-            observations = {key: f"{observations}/{index}" for index, key in enumerate(sorted(keys))}
+            observations = {key: f"{observations}/{index}" for index, key in enumerate(sorted(keys, key=str))}
         memory = (f"{prefix}state", f"{prefix}starts") if layout["lstm_state"] else ()
         return Inputs(observations, actions, f"{prefix}masks" if layout["use_masking"] else None, *memory)
 
@@ -67,7 +67,8 @@ def _members(chunk: int, layout: dict[str, Any]) -> Any:
 
 
 def save(buffer: SequenceReplayBuffer, path: PathOrFile, layout: dict[str, Any]) -> None:
-    header = {"format": FORMAT, "version": FORMAT_VERSION, **layout, "size": len(buffer)}
+    contents = {"size": len(buffer), "observation_form": buffer.observation_form}
+    header = {"format": FORMAT, "version": migrations.REPLAY_VERSION, **layout, **contents}
     with safe_writer(path, _SUFFIX) as file, zipfile.ZipFile(file, "w") as archive:
         n_chunks = 0
         for chunk in buffer.chunks(_CHUNK_BYTES):
@@ -81,13 +82,6 @@ def _write(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
         np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def _read(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    if name.endswith("/as_seen.npy") and name not in archive.namelist():  # a file without it has no such reward
-        return np.zeros_like(_read(archive, name.replace("as_seen", "cut")))
-    with archive.open(name) as member:
-        return np.lib.format.read_array(member, allow_pickle=False)
-
-
 def load(path: PathOrFile, buffer_size: int, layout: dict[str, Any]) -> SequenceReplayBuffer:
     """Return a buffer with all of the file's transitions, larger than ``buffer_size`` if they need it."""
     with reader(path, _SUFFIX) as file:
@@ -97,19 +91,15 @@ def load(path: PathOrFile, buffer_size: int, layout: dict[str, Any]) -> Sequence
             header = json.loads(archive.read("header.json"))
             if header["format"] != FORMAT:
                 raise ValueError(f"its format is {header['format']!r}")
-        if header["version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"{name} has format version {header['version']}, and this release reads up to {FORMAT_VERSION}; "
-                "upgrade sb3_extra"
-            )
-        header = {"use_masking": False, "lstm_state": None, **header}  # which version 1 lacks
+        header = migrations.upgrade_replay_header(name, header)
         for key, own in layout.items():
-            if header[key] != own:
+            if header[key] != json.loads(json.dumps(own)):  # which turns a Dict's keys into text
                 raise ValueError(f"{name} was saved with {key} {header[key]}, but this model has {own}")
 
         buffer = SequenceReplayBuffer(max(buffer_size, header["size"]))
+        buffer.observation_form = header["observation_form"]
         for chunk in range(header["n_chunks"]):
             with damage_named(name, _KIND):
-                transitions = map_arrays(partial(_read, archive), _members(chunk, layout))
+                transitions = map_arrays(partial(migrations.read_replay_array, archive), _members(chunk, layout))
             buffer.add(transitions)
     return buffer

@@ -93,11 +93,11 @@ class Update(ABC):
     extra_loss: Callable[[Transitions, np.ndarray], Any]
 
     @abstractmethod
-    def __call__(self, batch: Transitions, spare_average: bool = False) -> Statistics:
+    def __call__(self, batch: Transitions, skips_average: bool = False) -> Statistics:
         """
         Step the networks, and move the average policy after them.
 
-        :param spare_average: Whether the average policy may skip states where it cannot change the step. The KL to it
+        :param skips_average: Whether the average policy may skip states where it cannot change the step. The KL to it
             is then not measured. Not for a policy with memory.
         """
 
@@ -135,7 +135,7 @@ class DiscreteUpdate(Update):
             average[rows] = Categorical(self.average.actor.outputs(inputs.take(rows))).probs
         return average
 
-    def __call__(self, batch: Transitions, spare_average: bool = False) -> Statistics:
+    def __call__(self, batch: Transitions, skips_average: bool = False) -> Statistics:
         size, actions = len(batch.rewards), batch.inputs.actions[:, 0]
         taken = np.arange(size), actions
         run = self.backend.run(batch.states())
@@ -153,7 +153,7 @@ class DiscreteUpdate(Update):
         direction = discrete_direction(
             probs, all_log_rho, actions, q_ret - values, q - values[:, None], self.correction_term, self.ent_coef
         )
-        average = None if spare_average else Categorical(self.average.actor.outputs(batch.inputs))
+        average = None if skips_average else Categorical(self.average.actor.outputs(batch.inputs))
         average_probs = self._average_probs(batch.inputs, probs, direction) if average is None else average.probs
         direction, projected = project(direction, discrete_kl_gradient(probs, average_probs), self.delta)
 
@@ -192,7 +192,7 @@ class DuelingUpdate(Update):
         noise = self.family.noise(self.rng, n_samples * len(parameters))
         return self.family.sample(np.tile(parameters, (n_samples, 1)), noise).reshape(n_samples, len(parameters), -1)
 
-    def __call__(self, batch: Transitions, spare_average: bool = False) -> Statistics:
+    def __call__(self, batch: Transitions, skips_average: bool = False) -> Statistics:
         size, n_dimensions = batch.inputs.actions.shape
         run = self.backend.run(batch.states())
         parameters, all_values = run.actor, run.critic

@@ -1,11 +1,12 @@
-"""The base of every algorithm: checked arguments, private randomness, and safe versioned files."""
+"""The base of every algorithm: checked arguments, private randomness, normalisation, and safe versioned files."""
 
 import copy
 import inspect
+import io
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from types import MappingProxyType
@@ -17,20 +18,27 @@ from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 from threadpoolctl import ThreadpoolController
 
 from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, integer, refuse_unknown
-from sb3_extra.common.files import FORMAT_KEY, MODEL_FORMAT_VERSION, PathOrFile, read_model_header, reader, safe_writer
-from sb3_extra.common.policies import OffsetPolicy, State
+from sb3_extra.common.extra_loss import ExtraLoss, has_extra_loss
+from sb3_extra.common.policies import ExtraPolicy, State
 from sb3_extra.data.masks import MaskLayout
 from sb3_extra.data.observations import Observations
-from sb3_extra.data.spaces import ALL_ACTION_SPACES, SpaceAdapter, batch_size, check_spaces
-from sb3_extra.networks.customisation import KNOWN, overridden
+from sb3_extra.data.spaces import SpaceAdapter, batch_size, check_spaces
+from sb3_extra.networks import normalizer as normalizers
+from sb3_extra.networks.customisation import KNOWN, critic_heads, has_own_extractor, overridden
 from sb3_extra.networks.fast.predictor import Chooser, Predictor
-from sb3_extra.networks.tensors import masking
+from sb3_extra.networks.normalizer import ObservationNormalizer, normalizer_of
+from sb3_extra.networks.tensors import copy_without_graph, masking, weight_checksums
+from sb3_extra.saving import model_file, transfer
+from sb3_extra.saving.files import PathOrFile
+from sb3_extra.saving.model_file import ModelFile
+from sb3_extra.vec_env import _vec_normalize as vec_normalize
 from sb3_extra.vec_env._infos import envs_with
 from sb3_extra.vec_env._masks import offers_masks
 
@@ -51,8 +59,9 @@ class ExtraAlgorithm(BaseAlgorithm):
     """
     ``BaseAlgorithm`` with the behaviour that all of this package's algorithms promise.
 
-    A subclass names itself, extends ``argument_rules``, passes its env through ``_checked_env``, ends its constructor
-    with ``_finish_init`` and starts ``_setup_model`` with ``_check_arguments``, since ``load`` reaches only that.
+    A subclass names itself, extends ``argument_rules``, passes its env through ``_checked_env``, and ends its
+    constructor with ``_finish_init``. Its ``_setup_model``, which is all that ``load`` reaches, starts with
+    ``_check_arguments`` and calls ``_adopt_new_policy`` once the policy is built.
     """
 
     #: Written into saved files. A user's subclass inherits it, so the two open each other's files.
@@ -60,23 +69,25 @@ class ExtraAlgorithm(BaseAlgorithm):
     argument_rules: ClassVar[dict[str, Rule]] = {
         "learning_rate": NON_NEGATIVE.or_schedule(),
         "fast_path": FLAG,
+        "norm_obs": FLAG.or_none(),
         "use_masking": FLAG,
         "policy_kwargs": MAPPING,
         "seed": integer(0, 2**32 - 1).or_none(),
         "stats_window_size": integer(1),
     }
-    _action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = ALL_ACTION_SPACES
     #: Selects one of the independent streams of a seed.
     _stream_key: ClassVar[tuple[int, ...]] = ()
-    _takes_extra_loss: ClassVar[bool] = False
-    #: For an algorithm that shares its files with SB3's own: the attributes by which such a file is known.
-    _sb3_attributes: ClassVar[tuple[str, ...]] = ()
     #: Other packages' policy classes, and the aliases of the subclasses that stand in for them here.
     _policy_substitutes: ClassVar[dict[type, str]] = {}
 
     fast_path: bool
-    use_masking = False
+    norm_obs: bool | None
+    use_masking: bool
     _rng: np.random.Generator
+    #: Checksums of the weights that the constructor drew, until the policy starts to learn or is given other weights.
+    _initial_weights: dict[str, int] | None
+    #: The ``VecNormalize`` statistics of a file that was loaded without an env to give them to.
+    _held_statistics: Sequence[vec_normalize.Saved] = ()
     _path_report: str | None = None
     _env_needs_seed = False
     _warned: frozenset[str] = frozenset()
@@ -97,7 +108,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         if env is not None:
             env = maybe_make_env(env, verbose)
             env = env if isinstance(env, VecEnv) else _patch_env(env)  # SB3 still takes the envs of OpenAI Gym
-            check_spaces(cls.algorithm_name, env.observation_space, env.action_space, cls._action_spaces)
+            check_spaces(cls.algorithm_name, env.observation_space, env.action_space)
         return env
 
     def _finish_init(self, setup_model: bool) -> None:
@@ -122,6 +133,17 @@ class ExtraAlgorithm(BaseAlgorithm):
             )
         if self.use_masking and isinstance(space := getattr(self, "action_space", None), spaces.Box):
             raise ValueError(f"use_masking=True is not allowed with {space}: masks need actions to choose among")
+
+    def _adopt_new_policy(self) -> None:
+        if not isinstance(self.policy, ExtraPolicy):
+            self.policy.register_load_state_dict_pre_hook(normalizers.match_loaded_state)
+        if "_initial_weights" not in vars(self):  # ``load`` has set it already
+            self._initial_weights = weight_checksums(self.policy)
+
+    @property
+    def _plain_policy(self) -> Any:
+        """The policy without the wrapper of ``torch.compile``, which changes no result."""
+        return self.policy._modules.get("_orig_mod", self.policy)
 
     def _built_in_policies(self) -> dict[str, Any]:
         """The aliases, without those that a user's subclass has added or changed."""
@@ -170,11 +192,19 @@ class ExtraAlgorithm(BaseAlgorithm):
     def _resume_random_stream(self) -> None:
         """Go on from the saved generator. A new ``seed`` given to ``load`` branches off from it."""
         saved = vars(self).pop("_rng_state")
-        self._rng = np.random.default_rng()
-        self._rng.bit_generator.state = saved["generator"]
+        if saved["generator"] is not None:
+            self._rng = np.random.default_rng()
+            self._rng.bit_generator.state = saved["generator"]
+        elif self.seed is not None:  # SB3's files hold no generator
+            self._rng = np.random.default_rng(self.num_timesteps)
+        else:  # Read and not drawn: a script that seeds NumPy stays repeatable, and NumPy's stream stays as it was.
+            _, words, position, *_ = np.random.get_state()
+            self._rng = np.random.default_rng([*words, position])  # type: ignore[arg-type]
         if self.seed is not None and self.seed != saved["seed"]:
             self._rng = np.random.default_rng([self.seed, *self._rng.integers(2**32, size=4)])
         self._env_needs_seed = self.seed is not None
+
+    # Learning
 
     def _setup_learn(
         self,
@@ -184,11 +214,16 @@ class ExtraAlgorithm(BaseAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
+        total_timesteps = self._prepare_learning(total_timesteps)
+        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+
+    def _prepare_learning(self, total_timesteps: int) -> int:
+        """Refuse what cannot be learned from, seed the env of a loaded model, and return the budget as an integer."""
         if self.env is None:
             raise ValueError(f"this {self.algorithm_name} has no env to learn from; pass one to load() or set_env()")
-        if not self._takes_extra_loss and callable(getattr(self, "extra_loss", None)):
+        if has_extra_loss(self) and not isinstance(self, ExtraLoss):
             raise ValueError(
-                f"{type(self).__name__}.extra_loss cannot be honoured: {self.algorithm_name} descends no single loss "
+                f"{type(self).__name__}.extra_loss cannot be honoured: {self.algorithm_name} minimises no single loss "
                 "to add it to. PPO, PPOPenalty and ACER do"
             )
         if not (self.use_masking or isinstance(self.action_space, spaces.Box)) and offers_masks(self.env):
@@ -199,7 +234,79 @@ class ExtraAlgorithm(BaseAlgorithm):
             # Not ``self.seed``: that would replay the first run's episodes.
             self.env.seed(int(self._rng.integers(2**31)))
             self._env_needs_seed = False
-        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        return total_timesteps
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """Learn from another env, as in SB3. A new ``VecNormalize`` takes over the statistics of the old one."""
+        statistics = self._vec_normalize_statistics()
+        vec_normalize.require_same_normalization(statistics, env, normalizer_of(self._plain_policy) is not None)
+        super().set_env(env, force_reset)
+        self._take_vec_normalize_statistics(statistics)
+
+    # Normalisation
+
+    def _start_normalizing(self, observations: Observations | None = None) -> None:
+        """
+        Give the policy its normaliser when it first starts to learn, if ``norm_obs`` asks for one.
+
+        Until then the policy takes observations as they are, so weights that a user loads or trains are for raw ones.
+
+        :param observations: The first batch, if it is known.
+        """
+        policy, initial, self._initial_weights = self._plain_policy, self._initial_weights, None
+        if self.norm_obs is False or (self.norm_obs is None and initial is None):
+            return
+        if normalizer_of(policy) is not None or not normalizers.normalized_shapes(policy):
+            return
+        if initial is None:
+            raise ValueError(
+                "norm_obs=True is not allowed: the policy's weights were trained without statistics, and the first "
+                "ones would change how it acts. Pass norm_obs=False"
+            )
+        if self.norm_obs is None:
+            if self._vec_normalize_env is not None or self._may_rely_on_raw_observations(policy):
+                return
+            if self._has_changed_weights(initial):
+                self._warn_once(
+                    "the policy's weights were changed before learn(), so it goes on with raw observations, for which "
+                    "they may have been trained. Pass norm_obs=True to normalise, or norm_obs=False to agree"
+                )
+                return
+        normalizer = normalizers.add_normalizer(policy)
+        if observations is not None:
+            normalizer.center_on(observations)
+
+    def _may_rely_on_raw_observations(self, policy: Any) -> bool:
+        return has_own_extractor(policy)
+
+    def _has_changed_weights(self, checksums: dict[str, int]) -> bool:
+        present = weight_checksums(self._plain_policy)
+        return any(present.get(name) != checksum for name, checksum in checksums.items())
+
+    def _learning_normalizer(self) -> ObservationNormalizer | None:
+        """The policy's normaliser, if its statistics are to be updated. ``norm_obs=False`` freezes them."""
+        return None if self.norm_obs is False else normalizer_of(self._plain_policy)
+
+    def _vec_normalize_statistics(self) -> list[vec_normalize.Saved]:
+        """Those that the policy was trained under, if it has been trained."""
+        if self.env is None:
+            return list(self._held_statistics)
+        is_trained = self.num_timesteps > 0 or vec_normalize.has_statistics(self.env)
+        return vec_normalize.saved_statistics(self.env) if is_trained else []
+
+    def _take_vec_normalize_statistics(self, statistics: list[vec_normalize.Saved]) -> None:
+        self._held_statistics = statistics if self.env is None else ()
+        if self.env is not None:
+            vec_normalize.hand_over(statistics, self.env)
+
+    def _warn_of_raw_observations(self) -> None:
+        if vec_normalize.normalizes_observations(self._held_statistics):
+            self._warn_once(
+                "this model was trained under VecNormalize, so predict needs observations that are normalised as they "
+                "were then. load(path, VecNormalize(env)) gives that wrapper the saved statistics"
+            )
+
+    # Predicting
 
     def predict(
         self,
@@ -218,6 +325,8 @@ class ExtraAlgorithm(BaseAlgorithm):
         :param deterministic: Whether to take the most likely action.
         :param action_masks: The legal actions, as ``action_masks()`` gives them: for each observation, or for all.
         """
+        if self._held_statistics and self._vec_normalize_env is None:
+            self._warn_of_raw_observations()
         if action_masks is None:
             if self.use_masking:
                 self._warn_once(
@@ -247,7 +356,7 @@ class ExtraAlgorithm(BaseAlgorithm):
                 return actions, state
         adapter = SpaceAdapter(self.observation_space, self.action_space)
         with self._masking(masks):
-            if isinstance(getattr(self.policy, "_orig_mod", self.policy), OffsetPolicy):
+            if isinstance(self._plain_policy, ExtraPolicy):
                 actions, state = self.policy.predict(observation, state, episode_start, deterministic)
             else:
                 actions, state = self.policy.predict(
@@ -266,17 +375,40 @@ class ExtraAlgorithm(BaseAlgorithm):
     def _fast_chooser(self) -> Chooser | None:
         """Return the policy's ``_predict`` in NumPy, if it is on the fast path."""
 
+    @abstractmethod
+    def _fast_path_obstacle(self) -> str | None:
+        """Return why the fast path cannot be taken, or None."""
+
+    # Copying, saving and loading
+
+    def _caches(self) -> list[str]:
+        """Name the attributes that view the policy's memory or a live rollout. A copy makes its own anew."""
+        return ["_predictor"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        caches = self._caches()
+        return {name: value for name, value in vars(self).items() if name not in caches}
+
+    def __deepcopy__(self: SelfAlgorithm, memo: dict[int, Any]) -> SelfAlgorithm:
+        return copy_without_graph(self, vars(self).get("policy"), memo)
+
     def _excluded_save_params(self) -> list[str]:
-        return [
-            *super()._excluded_save_params(),
-            "_rng",
-            "_path_report",
-            "_env_needs_seed",
-            "_warned",
-            "_predicted_states",
-            "_predictor",
-            "lr_schedule",
-        ]
+        live = ["_rng", "_path_report", "_env_needs_seed", "_warned", "_predicted_states", "_held_statistics"]
+        return [*super()._excluded_save_params(), *self._caches(), *live, "lr_schedule"]
+
+    def _attributes_to_save(self) -> dict[str, Any]:
+        """Return what is saved beside the model's attributes, or in their place."""
+        policy = self._plain_policy
+        return {
+            **model_file.stamp(self.algorithm_name, transfer.policy_settings(policy), critic_heads(policy)),
+            "_rng_state": {"generator": self._rng.bit_generator.state, "seed": self.seed},
+            "policy_class": self._saved_policy_class(),
+        }
+
+    def _needs_sb3_extra(self) -> bool:
+        """Tell whether plain SB3 would play the policy wrongly: without its statistics, its masks or its offsets."""
+        has_offsets = SpaceAdapter(self.observation_space, self.action_space).has_offsets
+        return normalizer_of(self._plain_policy) is not None or self.use_masking or has_offsets
 
     def _saved_policy_class(self) -> Any:
         """The policy's alias where it has one: a pickled class breaks when it moves."""
@@ -293,16 +425,10 @@ class ExtraAlgorithm(BaseAlgorithm):
         :param exclude: Attributes to leave out, beyond the usual ones.
         :param include: Attributes to save that are usually left out.
         """
-        stamped = copy.copy(self)
-        vars(stamped).update(
-            {
-                FORMAT_KEY: {"algorithm": self.algorithm_name, "version": MODEL_FORMAT_VERSION},
-                "_rng_state": {"generator": self._rng.bit_generator.state, "seed": self.seed},
-                "policy_class": self._saved_policy_class(),
-            }
-        )
-        with safe_writer(path, "zip") as file:
-            super(ExtraAlgorithm, stamped).save(file, exclude, include)
+        stand_in, content = copy.copy(self), io.BytesIO()
+        vars(stand_in).update(self._attributes_to_save())
+        super(ExtraAlgorithm, stand_in).save(content, exclude, include)
+        model_file.write_model(path, content, self._vec_normalize_statistics(), self._needs_sb3_extra())
 
     @classmethod
     def load(
@@ -319,23 +445,91 @@ class ExtraAlgorithm(BaseAlgorithm):
         Load a model with all that it had learned. The global random generators are left alone.
 
         :param path: A path or an open binary file. It holds pickles, so it must be one that you trust.
-        :param env: The env to go on learning in, with any number of copies. Not needed for ``predict``.
+        :param env: The env to go on learning in, with any number of copies. Not needed for ``predict``. A model
+            that was trained under ``VecNormalize`` needs one around ``env``, and gives a new one its statistics.
         :param device: The device to run on.
         :param custom_objects: Values to use in place of saved attributes, which are then not unpickled.
         :param print_system_info: Whether to print the saving and the current system's versions.
         :param force_reset: Whether to reset ``env`` before learning. Another number of envs is always reset.
         :param kwargs: Arguments to change, checked as the constructor's are.
         """
-        with reader(path, "zip") as file:
-            header = read_model_header(file, cls.algorithm_name, cls._sb3_attributes)
-            refuse_unknown(kwargs, {*cls._argument_names(), *header}, cls.algorithm_name)
-            # Building the networks draws initial weights, which must not disturb a run that is going on.
-            with th.random.fork_rng(devices=[]):
-                model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-        vars(model).pop(FORMAT_KEY, None)
-        if model.n_envs != header.get("n_envs"):
+        file = ModelFile.read(path)
+        cls._check_file(file)
+        refuse_unknown(kwargs, {*cls._argument_names(), *file.attributes}, cls.algorithm_name)
+        # Building the networks draws initial weights, which must not disturb a run that is going on.
+        with th.random.fork_rng(devices=[]), th.inference_mode(False):
+            model = super().load(file.for_sb3(), env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        if model.env is not None:
+            policy_normalizes = normalizer_of(model.policy) is not None
+            vec_normalize.require_same_normalization(file.vec_normalize, model.env, policy_normalizes)
+        model._take_vec_normalize_statistics(file.vec_normalize)
+        if model.n_envs != file.attributes.get("n_envs"):
             model._last_obs = None
         return model
+
+    @classmethod
+    def _check_file(cls, file: ModelFile) -> None:
+        """Refuse the file of another algorithm, and say what can be done with it."""
+        name, saver = cls.algorithm_name, file.algorithm
+        if saver is None:
+            cause = f"was not saved by {name} or any other sb3_extra algorithm; use its own class"
+            raise ValueError(f"{file.name} {cause}{cls._way_to_its_weights(file)}")
+        if saver != name:
+            cause = f"was saved by {saver}, not {name}; use {saver}.load"
+            raise ValueError(f"{file.name} {cause}{cls._way_to_its_weights(file)}")
+
+    @classmethod
+    def _way_to_its_weights(cls, file: ModelFile) -> str:
+        if "policy.optimizer.pth" not in file.members:  # it holds no actor-critic policy
+            return ""
+        name = cls.algorithm_name
+        return f" or, to start from its weights, make a {name} with the same policy and call its set_parameters"
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        """
+        Load weights, as SB3 does. They act here as they did in their own model, or they are refused.
+
+        Weights bring their observation statistics along, and weights that have none go on with raw observations.
+
+        :param load_path_or_dict: A model's file, or what ``get_parameters`` returns. Of another algorithm's file, the
+            actor is taken, and as much of the critic and the optimiser as fits.
+        :param exact_match: Whether to refuse weights that are missing or left over.
+        :param device: The device to read a file's tensors onto.
+        """
+        if not isinstance(load_path_or_dict, dict):
+            self._set_parameters_from(ModelFile.read(load_path_or_dict), exact_match, device)
+            return
+        weights, policy = load_path_or_dict.get("policy", {}), self._plain_policy
+        if "activation_fn" not in self.policy_kwargs:
+            transfer.require_same_kind(weights, policy)
+        if self.env is not None and normalizers.has_statistics(weights) and self.norm_obs is not True:
+            vec_normalize.require_same_normalization([], self.env, normalizer_of(policy) is None)
+        super().set_parameters(load_path_or_dict, exact_match, device)
+        if self._initial_weights is not None and self._has_changed_weights(self._initial_weights):
+            self._initial_weights = None
+
+    def _set_parameters_from(self, file: ModelFile, exact_match: bool, device: th.device | str) -> None:
+        policy, own = self._plain_policy, self.get_parameters()
+        saved: dict[str, Any] = load_from_zip_file(file.for_sb3(), load_data=False, device=device)[1]
+        weights = saved.get("policy", {})
+        if weights and not weights.keys() & own["policy"].keys():
+            raise ValueError(f"no weight in {file.name} has a place in {type(policy).__name__}")
+        transfer.require_same_settings(file.name, file.policy_settings, policy)
+        if self.env is not None:
+            vec_normalize.require_same_normalization(file.vec_normalize, self.env, normalizers.has_statistics(weights))
+
+        fitting = {
+            name: each for name, each in saved.items() if name in own and transfer.is_same_optimizer(each, own[name])
+        }
+        if weights and not fitting.keys() == saved.keys() == own.keys():  # it is another algorithm's
+            misfits = transfer.misfit_heads(weights, own["policy"], [*file.critic_heads, *critic_heads(policy)])
+            policy.load_state_dict(transfer.keeping_own(misfits, weights, own["policy"]), strict=exact_match)
+            # The optimiser's state fits only if all the weights do.
+            fitting, exact_match = {**({} if misfits else fitting), "policy": policy.state_dict()}, False
+        self.set_parameters(fitting, exact_match, device)
+        self._take_vec_normalize_statistics(file.vec_normalize)
 
     @classmethod
     def _argument_names(cls) -> set[str]:

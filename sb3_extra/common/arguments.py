@@ -113,10 +113,5 @@ def refuse_unknown(names: Iterable[str], known: Collection[str], owner: str) -> 
     """Raise a ``ValueError`` for the first of ``names`` that is not ``known``, with the closest name that is."""
     for name in names:
         if name not in known:
-            if name == "lr_schedule":  # Stable Baselines 2's
-                raise ValueError(
-                    f"{owner} has no argument 'lr_schedule'; give learning_rate a function of the remaining progress, "
-                    "or in a config write learning_rate: lin_0.0007"
-                )
             close = difflib.get_close_matches(name, [other for other in known if not other.startswith("_")], n=1)
             raise ValueError(f"{owner} has no argument {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))

@@ -1,8 +1,13 @@
-"""SB3's and sb3-contrib's policies, made to honour a space's ``start`` and to survive ``policy.save``."""
+"""
+SB3's and sb3-contrib's policies, made complete: they take the env's own observations and give the env's own actions.
+
+A user's subclass is pickled with the path of its base class, so these classes must stay in this module.
+"""
 
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from sb3_contrib import ppo_recurrent
 from stable_baselines3.common.policies import (
     ActorCriticCnnPolicy,
@@ -10,16 +15,19 @@ from stable_baselines3.common.policies import (
     BasePolicy,
     MultiInputActorCriticPolicy,
 )
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor
 
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter
+from sb3_extra.networks.extractors import AnyKeyExtractor, is_module_name
+from sb3_extra.networks.normalizer import match_loaded_state
+from sb3_extra.networks.tensors import copy_without_graph
 
 State = tuple[np.ndarray, ...] | None
 
 
-class OffsetPolicy(BasePolicy):
-    """Makes ``predict`` take and give values counted from the ``start`` of their spaces."""
+class ExtraPolicy(BasePolicy):
+    """The base of all our policies. It honours a space's ``start``, and loads weights with their statistics."""
 
     def predict(
         self,
@@ -32,9 +40,22 @@ class OffsetPolicy(BasePolicy):
         actions, state = super().predict(adapter.observations(observation), state, episode_start, deterministic)
         return adapter.offset(actions), state
 
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        space = self.observation_space
+        is_combined = self.features_extractor_class is CombinedExtractor and isinstance(space, spaces.Dict)
+        if is_combined and not all(map(is_module_name, space.spaces)):  # type: ignore[attr-defined]
+            return AnyKeyExtractor(space, **self.features_extractor_kwargs)  # type: ignore[arg-type]
+        return super().make_features_extractor()
 
-# ``policy.save`` pickles nothing that names these classes, and models save the alias, so they are free to move.
-class MlpPolicy(OffsetPolicy, ActorCriticPolicy):
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+        match_loaded_state(self, state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ExtraPolicy":
+        return copy_without_graph(self, self, memo)
+
+
+class MlpPolicy(ExtraPolicy, ActorCriticPolicy):
     """SB3's ``ActorCriticPolicy``."""
 
     def _get_constructor_parameters(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Features extractors for ``policy_kwargs``."""
+"""Features extractors for ``policy_kwargs``. Saved models name them by their path, so they must stay here."""
 
 import torch as th
 from stable_baselines3.common.torch_layers import NatureCNN

@@ -1,5 +1,6 @@
 """A rollout as an update reads it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -61,4 +62,6 @@ def standardize(advantages: np.ndarray) -> np.ndarray:
     if size < 2:
         return advantages
     centred = advantages - float(np.add.reduce(advantages)) / size
-    return centred / ((float(centred.dot(centred)) / (size - 1)) ** 0.5 + 1e-8)
+    deviation = (float(centred.dot(centred)) / (size - 1)) ** 0.5
+    # After an overflow, dividing by infinity would give zeros, which look like an update with nothing to learn.
+    return centred / (deviation + 1e-8 if deviation < math.inf else math.nan)

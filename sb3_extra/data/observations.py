@@ -7,6 +7,19 @@ import numpy as np
 
 Observations: TypeAlias = np.ndarray | dict[str, np.ndarray]
 
+#: The key of an observation that is no dict, where parts are named by their keys.
+WHOLE = ""
+
+
+def by_key(observations: Any) -> dict[Any, Any]:
+    """Return a dict as it is, and anything else under the key ``WHOLE``."""
+    return observations if isinstance(observations, dict) else {WHOLE: observations}
+
+
+def with_parts(observations: Observations, parts: Any) -> Observations:
+    """Return ``observations`` with some parts replaced, which are named as ``by_key`` names them."""
+    return {**observations, **parts} if isinstance(observations, dict) else parts.get(WHOLE, observations)
+
 
 def map_observations(function: Callable[..., np.ndarray], *observations: Any) -> Observations:
     """Apply ``function`` to arrays, or key by key to dicts of arrays."""

@@ -6,15 +6,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-ALL_ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+from sb3_extra.data.observations import WHOLE
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-def check_spaces(
-    algorithm: str, observation_space: spaces.Space, action_space: spaces.Space, supported: tuple[type, ...]
-) -> None:
+def space_parts(space: spaces.Space) -> dict[Any, spaces.Space]:
+    """Return an observation space's parts, named as ``by_key`` names those of an observation."""
+    return space.spaces if isinstance(space, spaces.Dict) else {WHOLE: space}
+
+
+def check_spaces(algorithm: str, observation_space: spaces.Space, action_space: spaces.Space) -> None:
     """Raise a ``ValueError`` that names a space that ``algorithm`` cannot use."""
-    if not isinstance(action_space, supported):
-        names = ", ".join(kind.__name__ for kind in supported)
+    if not isinstance(action_space, ARRAY_SPACES):
+        names = ", ".join(kind.__name__ for kind in ARRAY_SPACES)
         raise ValueError(f"{algorithm} does not support {type(action_space).__name__} actions; it supports {names}")
     if isinstance(action_space, spaces.MultiDiscrete | spaces.MultiBinary) and (
         len(action_space.shape) != 1 or not isinstance(getattr(action_space, "n", 0), int)
@@ -25,9 +30,8 @@ def check_spaces(
             raise ValueError(f"{algorithm} does not support the integer actions of {action_space}; use MultiDiscrete")
         if not action_space.is_bounded():
             raise ValueError(f"{algorithm} does not support the unbounded action space {action_space}")
-    parts = observation_space.spaces.values() if isinstance(observation_space, spaces.Dict) else [observation_space]
-    for part in parts:
-        if not isinstance(part, ALL_ACTION_SPACES) or (isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim != 1):
+    for part in space_parts(observation_space).values():
+        if not isinstance(part, ARRAY_SPACES) or (isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim != 1):
             raise ValueError(f"{algorithm} does not support {type(part).__name__} observations such as {part}")
 
 
@@ -56,6 +60,10 @@ class SpaceAdapter:
         self._observation_start = _start(observation_space)
         self._action_start = _start(action_space)
 
+    @property
+    def has_offsets(self) -> bool:
+        return self._observation_start is not None or self._action_start is not None
+
     def observations(self, observations: Any) -> Any:
         """Return the env's observations, counted from zero."""
         start = self._observation_start
@@ -70,11 +78,15 @@ class SpaceAdapter:
         return actions if self._action_start is None else actions + self._action_start
 
     def actions(self, actions: np.ndarray, squashed: bool = False) -> np.ndarray:
-        """Return a batch of a network's actions as the env takes them. ``squashed`` ones lie in [-1, 1]."""
+        """
+        Return a batch of a network's actions as the env takes them, in a new array: an env may write into it.
+
+        :param squashed: Whether Box actions lie in [-1, 1], and not in the space's bounds.
+        """
         space = self._action_space
         actions = actions.reshape(self._action_shape)
         if not isinstance(space, spaces.Box):
-            return self.offset(actions).astype(space.dtype, copy=False)
+            return self.offset(actions).astype(space.dtype)
         if squashed:
             actions = space.low + 0.5 * (actions + 1.0) * (space.high - space.low)
         return np.minimum(np.maximum(actions, space.low), space.high)

@@ -17,6 +17,8 @@ from torch import nn
 from sb3_extra.data.observations import stack
 from sb3_extra.data.spaces import SpaceAdapter
 from sb3_extra.deep_ga._policies import MlpPolicy, lstm_arguments
+from sb3_extra.networks.extractors import AnyKeyExtractor
+from sb3_extra.networks.normalizer import add_normalizer, normalizer_of
 
 _ACTING_METHODS = ("predict", "_predict", "get_distribution", "_get_action_dist_from_latent", "extract_features")
 _KNOWN_PACKAGES = ("stable_baselines3", "sb3_contrib", "sb3_extra")
@@ -82,12 +84,12 @@ def policy_arguments(policy: BasePolicy) -> tuple[str, dict[str, Any]]:
         "squash_output": squashed,
         **(lstm_arguments(lstm) if lstm else {}),
     }
-    names: dict[type, str] = {NatureCNN: "Cnn", CombinedExtractor: "MultiInput"}
+    names: dict[type, str] = {NatureCNN: "Cnn", CombinedExtractor: "MultiInput", AnyKeyExtractor: "MultiInput"}
     return names.get(type(extractor), "Mlp") + ("LstmPolicy" if lstm else "Policy"), kwargs
 
 
 def copy_actor(source: BasePolicy, target: MlpPolicy) -> None:
-    """Give ``target`` the actor's weights, with the same ones frozen, and check that the two then act alike."""
+    """Give ``target`` the actor's statistics and weights, with the same ones frozen, and check that they act alike."""
     for name in ("observation_space", "action_space"):
         if getattr(source, name) != getattr(target, name):
             raise ValueError(f"the policy's {name} is {getattr(source, name)}, but the env's {getattr(target, name)}")
@@ -96,8 +98,10 @@ def copy_actor(source: BasePolicy, target: MlpPolicy) -> None:
             ours.load_state_dict(theirs.state_dict())
         except RuntimeError as error:
             raise ValueError(f"from_policy cannot rebuild the actor of {type(source).__name__}: {error}") from error
-        for mine, original in zip(ours.parameters(), theirs.parameters(), strict=True):
-            mine.requires_grad_(original.requires_grad)
+        for name, original in theirs.named_parameters():
+            ours.get_parameter(name).requires_grad_(original.requires_grad)
+    if (normalizer := normalizer_of(source)) is not None:
+        add_normalizer(target).load_state_dict(normalizer.state_dict())
     if not np.allclose(_probe(source), _probe(target), rtol=1e-3, atol=1e-3):
         raise ValueError(
             f"from_policy cannot copy {type(source).__name__}: its deterministic actions are not those of its layers, "

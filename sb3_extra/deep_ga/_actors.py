@@ -10,19 +10,25 @@ from torch.func import functional_call, vmap
 
 from sb3_extra.data.inputs import Inputs, map_arrays
 from sb3_extra.data.masks import MaskLayout, mask_logits
+from sb3_extra.data.normalization import Scaling
 from sb3_extra.deep_ga._lstm import LstmPopulation, SteppedLstm
+from sb3_extra.deep_ga._parameters import ordered_parameters
 from sb3_extra.deep_ga._policies import POLICY_ALIASES, MlpLstmPolicy, MlpPolicy
-from sb3_extra.networks.fast.features import features
+from sb3_extra.networks.fast.features import Features, flattened
 from sb3_extra.networks.fast.mlp import Mlp
 from sb3_extra.networks.fast.obstacles import input_obstacle, mlp_obstacle, module_obstacle
 from sb3_extra.networks.fast.population import MlpPopulation
 from sb3_extra.networks.fast.predictor import Chooser
-from sb3_extra.networks.tensors import masking, to_numpy
+from sb3_extra.networks.normalizer import NAME as NORMALIZER
+from sb3_extra.networks.tensors import masking, to_numpy, to_tensors
 
 
 class Actors(Protocol):
     def load(self, slot: int, weights: np.ndarray) -> None:
         """Give a slot's network these weights."""
+
+    def normalize_by(self, scaling: Scaling | None) -> None:
+        """Use this in place of the policy's normaliser."""
 
     def act(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
         """Return the actions and states that the policy's ``_predict`` would, for each slot's weights and inputs."""
@@ -48,7 +54,7 @@ def fast_path_obstacle(policy: MlpPolicy, fast_path: bool) -> str | None:
     if lstm is not None and type(lstm) is not SteppedLstm:
         return f"the network has a {type(lstm).__name__} layer"
     return (
-        input_obstacle(policy.observation_space, [policy.features_extractor])
+        input_obstacle(policy)
         or mlp_obstacle(list(policy.action_net))
         or module_obstacle(policy, [*policy.action_net.parameters(), *(lstm.parameters() if lstm else ())])
     )
@@ -62,6 +68,7 @@ class NumpyActors:
     def __init__(self, policy: MlpPolicy, n_slots: int) -> None:
         self._observation_space, self._action_space = policy.observation_space, policy.action_space
         self._squashed = policy.squash_output
+        self._scaling: Scaling | None = None
         self._weights = np.zeros((n_slots, sum(each.numel() for each in policy.parameters())), dtype=np.float32)
         n_layer_weights = sum(each.numel() for each in policy.action_net.parameters())
         self._networks = MlpPopulation(list(policy.action_net), self._weights[:, :n_layer_weights])
@@ -71,8 +78,12 @@ class NumpyActors:
     def load(self, slot: int, weights: np.ndarray) -> None:
         self._weights[slot] = weights
 
+    def normalize_by(self, scaling: Scaling | None) -> None:
+        self._scaling = scaling
+
     def act(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
-        latent, state = features(self._observation_space, inputs.observations), inputs.state
+        observations = inputs.observations if self._scaling is None else self._scaling(inputs.observations)
+        latent, state = flattened(self._observation_space, observations), inputs.state
         if state is not None:
             latent, state = self._lstms.forward(latent, state)
         outputs = self._networks.forward(latent)
@@ -96,10 +107,10 @@ def chooser(policy: MlpPolicy) -> Chooser | None:
     """Return the ``_predict`` of a policy without memory in NumPy, on its own weights, where that is exact."""
     if isinstance(policy, MlpLstmPolicy) or fast_path_obstacle(policy, True):
         return None
-    network = Mlp(list(policy.action_net))
+    features, network = Features(policy), Mlp(list(policy.action_net))
 
     def choose(inputs: Inputs, deterministic: bool) -> np.ndarray:
-        outputs, _ = network.forward(features(policy.observation_space, inputs.observations))
+        outputs, _ = network.forward(features(inputs.observations))
         return _actions(outputs, inputs.masks, policy.action_space, policy.squash_output)
 
     return choose
@@ -127,15 +138,21 @@ class TorchActors:
 
     def __init__(self, policy: MlpPolicy, n_slots: int) -> None:
         self._policy, self._predictor = policy, _Predictor(policy)
-        named = self._predictor.named_parameters()
-        self._stacked = {name: each.new_zeros((n_slots, *each.shape)) for name, each in named}
-        self._sizes = [each.numel() for each in policy.parameters()]
+        named = ordered_parameters(self._predictor)
+        self._stacked = {name: each.new_zeros((n_slots, *each.shape)) for name, each in named.items()}
+        self._sizes = [each.numel() for each in named.values()]
+        self._statistics: dict[str, th.Tensor] = {}
         self._slots = [{name: each[slot] for name, each in self._stacked.items()} for slot in range(n_slots)]
         self._can_batch = n_slots > 1
 
     def load(self, slot: int, weights: np.ndarray) -> None:
         for target, part in zip(self._slots[slot].values(), th.from_numpy(weights).split(self._sizes), strict=True):
             target.copy_(part.view_as(target))
+
+    def normalize_by(self, scaling: Scaling | None) -> None:
+        if scaling is not None:
+            arrays = {f"policy.{NORMALIZER}.center": scaling.center, f"policy.{NORMALIZER}.scale": scaling.scale}
+            self._statistics = to_tensors(arrays, self._policy.device)
 
     @th.no_grad()
     def act(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
@@ -164,7 +181,7 @@ class TorchActors:
         return [th.stack(each) for each in zip(*results, strict=True)]
 
     def _forward(self, parameters: dict[str, th.Tensor], batch: dict[str, Any]) -> tuple[th.Tensor, ...]:
-        return functional_call(self._predictor, parameters, kwargs=batch)
+        return functional_call(self._predictor, parameters | self._statistics, kwargs=batch)
 
 
 def _given(inputs: Inputs) -> dict[str, Any]:

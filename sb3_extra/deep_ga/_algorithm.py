@@ -1,44 +1,46 @@
 """The Deep GA algorithm."""
 
-import copy
 import math
-import sys
 import time
 import warnings
-from collections.abc import Iterable
-from contextlib import closing, nullcontext
+from collections import deque
+from contextlib import closing
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
-from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import get_device, safe_mean
+from stable_baselines3.common.utils import configure_logger, get_device
 
 from sb3_extra.common.algorithm import ExtraAlgorithm, torch_thread_limit
 from sb3_extra.common.arguments import Rule, integer
-from sb3_extra.common.files import PathOrFile
 from sb3_extra.common.locals import Locals
 from sb3_extra.deep_ga._actor_copy import copy_actor, policy_arguments
 from sb3_extra.deep_ga._actors import chooser, fast_path_obstacle
 from sb3_extra.deep_ga._arguments import ARGUMENT_RULES, check_selection, resolve_behavior_fn
-from sb3_extra.deep_ga._evaluator import BehaviorFn, Conditions, Evaluator, LocalEvaluator, Rules
-from sb3_extra.deep_ga._generation import Generation, Terms
+from sb3_extra.deep_ga._evaluator import BehaviorFn, Evaluator, LocalEvaluator, PlaySettings, StageConditions
+from sb3_extra.deep_ga._generation import Generation, GenerationSettings
 from sb3_extra.deep_ga._lineage import Lineage
 from sb3_extra.deep_ga._parameters import write_weights
 from sb3_extra.deep_ga._policies import POLICY_ALIASES, POLICY_SUBSTITUTES, MlpPolicy, check_trainable
 from sb3_extra.deep_ga._population import Selection
 from sb3_extra.deep_ga._stage import Stage
+from sb3_extra.deep_ga._statistics import Normalizers
 from sb3_extra.deep_ga._workers.remote import RemoteEvaluator, make_backend
-from sb3_extra.deep_ga._workers.worker import EnvFactory, Setup
+from sb3_extra.deep_ga._workers.worker import EnvFactory, WorkerSetup
+from sb3_extra.networks.customisation import overridden
 from sb3_extra.networks.fast.predictor import Chooser
-from sb3_extra.vec_env._normalizers import frozen_settings, merge, statistics_of
+from sb3_extra.networks.normalizer import normalizer_of
+from sb3_extra.saving.files import PathOrFile
+from sb3_extra.saving.model_file import ModelFile
 from sb3_extra.vec_env._resets import can_seed_slots, task_of, vec_layers
+from sb3_extra.vec_env._vec_normalize import frozen_settings, require_same_normalization, statistics_of
 
 SelfDeepGA = TypeVar("SelfDeepGA", bound="DeepGA")
 
@@ -90,6 +92,8 @@ class DeepGA(ExtraAlgorithm):
     :param worker_timeout: Seconds that a worker may spend on one episode per slot before it is replaced, or None.
     :param ray_address: The Ray cluster to join. By default the one that this process is connected to, or that the
         variable ``RAY_ADDRESS`` names, or else a new one on 127.0.0.1.
+    :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
+        None means yes, unless the env has a ``VecNormalize``.
     :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
     :param fast_path: Whether to run plain MLP and LSTM policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
@@ -134,6 +138,7 @@ class DeepGA(ExtraAlgorithm):
         env_factory: EnvFactory | None = None,
         worker_timeout: float | None = 600.0,
         ray_address: str | None = None,
+        norm_obs: bool | None = None,
         use_masking: bool = False,
         fast_path: bool = True,
         stats_window_size: int = 100,
@@ -179,6 +184,7 @@ class DeepGA(ExtraAlgorithm):
         self.env_factory = partial(gym.make, made.spec) if env_factory is None and isinstance(env, str) else env_factory
         self.worker_timeout = worker_timeout
         self.ray_address = ray_address
+        self.norm_obs = norm_obs
         self.use_masking = use_masking
         self.fast_path = fast_path
         self.generation = self._first_generation = 0
@@ -203,6 +209,8 @@ class DeepGA(ExtraAlgorithm):
         name, policy_kwargs = policy_arguments(policy)
         model = cls(name, env, policy_kwargs=policy_kwargs, **kwargs)
         copy_actor(policy, model.policy)
+        require_same_normalization([], model.env, normalizer_of(policy) is not None)
+        model._initial_weights = None
         model._lineage = model._lineage.adopting(model.policy, model._draw_seed(), is_incumbent=True)
         return model
 
@@ -210,10 +218,6 @@ class DeepGA(ExtraAlgorithm):
     def archive(self) -> np.ndarray:
         """Novelty search's past behaviours, one a row."""
         return self._lineage.population.archive
-
-    @archive.setter
-    def archive(self, behaviors: np.ndarray) -> None:
-        self._lineage = replace(self._lineage, population=replace(self._lineage.population, archive=behaviors))
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -228,20 +232,21 @@ class DeepGA(ExtraAlgorithm):
         self._setup_lr_schedule()
         is_loading = "_saved_population" in vars(self)
         self.set_random_seed(self.seed)
-        policy = self.policy_class(self.observation_space, self.action_space, **self.policy_kwargs)
-        self.policy = policy.to(self.device)  # type: ignore[assignment]
-        if (fast_path_obstacle(self.policy, self.fast_path) or "").startswith("the device is"):
+        policy: Any = self.policy_class(self.observation_space, self.action_space, **self.policy_kwargs)
+        if self.device.type != "cpu" and fast_path_obstacle(policy, self.fast_path) is None:
             warnings.warn(
                 f"DeepGA runs this MLP on {self.device}, which is slower than its fast path on the CPU; "
                 "pass device='cpu'",
                 stacklevel=2,
             )
+        self.policy = policy.to(self.device)
         if is_loading:
             # SB3 fills these in after this method, and then ``load`` reads them.
             self._saved_parents, self._saved_archive = th.empty(0), th.empty(0, dtype=th.float64)
             return
         self._lineage = Lineage.found(self.policy, self._draw_seed())
         write_weights(self.policy, self._lineage.elite_weights())
+        self._adopt_new_policy()
 
     def _draw_seed(self) -> int:
         return int(self._rng.integers(2**63))
@@ -276,12 +281,13 @@ class DeepGA(ExtraAlgorithm):
         going_on = True
         while going_on:
             check_trainable(self.policy)
-            self._report_path(fast_path_obstacle(self.policy, self.fast_path))
+            self._start_normalizing()
+            self._report_path(self._fast_path_obstacle())
             if not self._lineage.has_elite(self.policy):
                 self._lineage, self._unfinished = self._lineage.adopting(self.policy, self._draw_seed()), None
-            rules = self._rules()
-            with torch_thread_limit(), closing(self._make_evaluator(rules)) as evaluator:
-                going_on = self._evolve(evaluator, rules, callback, log_interval)
+            settings = self._play_settings()
+            with torch_thread_limit(), closing(self._make_evaluator(settings)) as evaluator:
+                going_on = self._evolve(evaluator, settings, callback, log_interval)
         if self.generation == self._first_generation and 0 < total_timesteps <= self.num_timesteps:
             warnings.warn(
                 f"{self.num_timesteps - self._num_timesteps_at_start} timesteps did not finish one generation, so the "
@@ -309,11 +315,9 @@ class DeepGA(ExtraAlgorithm):
         if self.common_env_seeds and not self.n_workers and self.env is not None and not can_seed_slots(self.env):
             kind = type(vec_layers(self.env)[-1]).__name__
             raise ValueError(f"common_env_seeds=True needs a DummyVecEnv or SubprocVecEnv, not {kind}")
-        # SB3 would reset the env here. That would end the episodes under way, use up the reset options, and move the
-        # statistics that the elite was scored under.
-        unreset = nullcontext() if self.env is None else patch.object(self.env, "reset", lambda: None)
-        with unreset, patch.object(self, "_vec_normalize_env", None):
-            total_timesteps, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
+        total_timesteps = self._start_counting(self._prepare_learning(total_timesteps), reset_num_timesteps)
+        if not self._custom_logger:
+            self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps)
         # A new run may be on an env that was changed in place.
         self._records_expired |= reset_num_timesteps
         if self.n_workers and self._paired_factory not in (None, self.env_factory):
@@ -322,7 +326,25 @@ class DeepGA(ExtraAlgorithm):
         self._paired_factory = self.env_factory
         return total_timesteps, self._init_callback(callback, progress_bar)
 
-    def _evolve(self, evaluator: Evaluator, rules: Rules, callback: BaseCallback, log_interval: int | None) -> bool:
+    def _start_counting(self, budget: int, reset_num_timesteps: bool) -> int:
+        """
+        Set the counters as SB3's ``_setup_learn`` does, and return the timestep at which the budget is spent.
+
+        That method also resets the env, which would end the episodes under way, use up the reset options, and move the
+        statistics that the elite was scored under.
+        """
+        if self.ep_info_buffer is None or reset_num_timesteps:
+            self.ep_info_buffer = deque(maxlen=self._stats_window_size)
+            self.ep_success_buffer = deque(maxlen=self._stats_window_size)
+        if reset_num_timesteps:
+            self.num_timesteps = self._episode_num = 0
+        self.start_time, self._num_timesteps_at_start = time.time_ns(), self.num_timesteps
+        self._total_timesteps = self.num_timesteps + budget
+        return self._total_timesteps
+
+    def _evolve(
+        self, evaluator: Evaluator, play: PlaySettings, callback: BaseCallback, log_interval: int | None
+    ) -> bool:
         """Run generations. Return True if a callback has changed what ``evaluator`` was built on, else False."""
         policy, env = self.policy, self.env
 
@@ -330,15 +352,15 @@ class DeepGA(ExtraAlgorithm):
             return self.policy is not policy or self.env is not env or not self._lineage.has_elite(policy)
 
         while self.num_timesteps < self._total_timesteps:
-            if is_outdated() or self._rules() != rules:
+            if is_outdated() or self._play_settings() != play:
                 return True
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             callback.on_rollout_start()
             # Novelty that this very callback turned on has to wait for an evaluator that gathers behaviours.
-            selection = replace(self._selection(), novelty_weight=self.novelty_weight * rules.wants_behavior)
-            terms = Terms(rules, selection, self.max_episode_steps)
-            if self._unfinished is None or self._unfinished.terms != terms:
-                self._unfinished = self._breed(terms)
+            selection = replace(self._selection(), novelty_weight=self.novelty_weight * play.wants_behavior)
+            settings = GenerationSettings(play, selection, self.max_episode_steps)
+            if self._unfinished is None or self._unfinished.settings != settings:
+                self._unfinished = self._breed(settings)
             generation = self._unfinished
             if not all(self._play(stage, generation, evaluator, callback) for stage in generation.stages(self._rng)):
                 return False
@@ -351,48 +373,26 @@ class DeepGA(ExtraAlgorithm):
                 self.dump_logs()
         return False
 
-    def _selection(self) -> Selection:
-        return Selection(*(getattr(self, each.name) for each in fields(Selection)))
-
-    def _rules(self) -> Rules:
-        return Rules(self.fast_path, self.novelty_weight > 0, resolve_behavior_fn(self.behavior_fn), self.use_masking)
-
-    def _make_evaluator(self, rules: Rules) -> Evaluator:
-        assert self.env is not None
-        if not self.n_workers:
-            return LocalEvaluator(self.env, self.policy, rules)
-        assert self.env_factory is not None
-        normalization = frozen_settings(self._vec_normalize_env, statistics_of(self._vec_normalize_env))
-        setup = Setup(self.env_factory, self.policy, rules, self._lineage.decoder, normalization)
-        backend = make_backend(self.backend, self.ray_address, self.n_workers)
-        return RemoteEvaluator(self.env, setup, backend, self.n_workers, self.worker_timeout)
-
-    def _counted_keys(self) -> tuple[str, ...]:
-        """The observation statistics that are being learned."""
-        normalizer = self._vec_normalize_env
-        return tuple(statistics_of(normalizer)) if normalizer is not None and normalizer.training else ()
-
-    def _breed(self, terms: Terms) -> Generation:
+    def _breed(self, settings: GenerationSettings) -> Generation:
         std, population = self._scheduled("mutation_std"), self._lineage.population
         limit = math.inf if self.max_episode_steps is None else self._scheduled("max_episode_steps")
         population = (population.without_records() if self._records_expired else population).under_limit(limit)
-        population = population.under_masking(terms.rules.use_masking)
+        population = population.under_masking(settings.play.use_masking)
         self._lineage, self._records_expired = replace(self._lineage, population=population), False
-        new = {key: each for key, each in self._lineage.new_statistics.items() if key in self._counted_keys()}
-        statistics = merge([statistics_of(self._vec_normalize_env), new])
-        return Generation(terms, population, std, statistics, population.ask(terms.selection, std, self._rng))
+        normalizers = self._normalizers()
+        statistics = normalizers.statistics_with(self._lineage.new_statistics)
+        children = population.ask(settings.selection, std, self._rng)
+        return Generation(settings, population, std, statistics, normalizers.frozen_at(statistics), children)
 
     def _play(self, stage: Stage, generation: Generation, evaluator: Evaluator, callback: BaseCallback) -> bool:
         """Return whether all the stage's episodes were played, and learning may go on."""
         jobs, steps_left = stage.unplayed(), self._total_timesteps - self.num_timesteps
         if not jobs or steps_left <= 0:
             return not jobs
-        normalization = frozen_settings(self._vec_normalize_env, generation.statistics)
         limit = generation.population.episode_limit
-        conditions = Conditions(normalization, self._counted_keys(), limit, self.num_timesteps, steps_left)
-        ticks = evaluator.play(jobs, self._lineage.decoder, conditions, stage.progress)
+        conditions = StageConditions(generation.normalization, limit, self.num_timesteps, steps_left)
         going_on = True
-        for step in ticks:
+        for step in evaluator.play(jobs, self._lineage.decoder, conditions, stage.progress):
             self.num_timesteps += self.n_envs
             if step["dones"].any():
                 self._update_info_buffer(step["infos"], step["dones"])
@@ -407,23 +407,13 @@ class DeepGA(ExtraAlgorithm):
 
     def _select(self, generation: Generation) -> None:
         """Choose the parents and the elite, and make them the model's."""
-        old, number = self._lineage, self.generation + 1
-        children, candidates = generation.stages(self._rng)
-        population, log = old.population.tell(generation.terms.selection, children, candidates, self._rng)
-        statistics, seen = generation.statistics, [children.gather_statistics(), candidates.gather_statistics()]
-        if population.elite is old.population.elite:
-            # The elite did not play under the new statistics, so the env keeps those that gave its score.
-            statistics, seen = {}, [old.new_statistics, *seen]
-        lineage = old.succeeded_by(population, merge(seen))
-        log["mutation_std"] = generation.mutation_std
-        if population.episode_limit < math.inf:
-            log["max_episode_steps"] = population.episode_limit
+        lineage, statistics, log = generation.select(self._lineage, self._rng)
+        number = self.generation + 1
 
         def apply() -> None:
             self._lineage, self.generation = lineage, number
             write_weights(self.policy, lineage.elite_weights())
-            for key, running in statistics_of(self._vec_normalize_env).items():
-                vars(running).update(vars(statistics.get(key, running)))
+            self._normalizers().take(statistics)
 
         try:
             apply()
@@ -433,19 +423,39 @@ class DeepGA(ExtraAlgorithm):
         for name, value in log.items():
             self.logger.record(f"train/{name}", value)
 
+    def _selection(self) -> Selection:
+        return Selection(*(getattr(self, each.name) for each in fields(Selection)))
+
+    def _play_settings(self) -> PlaySettings:
+        return PlaySettings(
+            fast_path=self.fast_path,
+            wants_behavior=self.novelty_weight > 0,
+            behavior_fn=resolve_behavior_fn(self.behavior_fn),
+            use_masking=self.use_masking,
+            has_normalizer=normalizer_of(self.policy) is not None,
+        )
+
+    def _make_evaluator(self, settings: PlaySettings) -> Evaluator:
+        assert self.env is not None
+        if not self.n_workers:
+            return LocalEvaluator(self.env, self.policy, settings)
+        assert self.env_factory is not None
+        vec_normalize = frozen_settings(self._vec_normalize_env, statistics_of(self._vec_normalize_env))
+        setup = WorkerSetup(self.env_factory, self.policy, settings, self._lineage.decoder, vec_normalize)
+        backend = make_backend(self.backend, self.ray_address, self.n_workers)
+        return RemoteEvaluator(self.env, setup, backend, self.n_workers, self.worker_timeout)
+
+    def _normalizers(self) -> Normalizers:
+        learns = self._learning_normalizer() is not None
+        return Normalizers(self._vec_normalize_env, normalizer_of(self.policy), module_learns=learns)
+
+    def _may_rely_on_raw_observations(self, policy: Any) -> bool:
+        has_own_pass = overridden(policy, ["forward", "_predict"], (MlpPolicy.__module__,)) is not None
+        return has_own_pass or super()._may_rely_on_raw_observations(policy)
+
     def dump_logs(self) -> None:
-        """Write the log."""
-        seconds = max((time.time_ns() - self.start_time) / 1e9, sys.float_info.epsilon)
-        if self.ep_info_buffer:
-            self.logger.record("rollout/ep_rew_mean", safe_mean([info["r"] for info in self.ep_info_buffer]))
-            self.logger.record("rollout/ep_len_mean", safe_mean([info["l"] for info in self.ep_info_buffer]))
-        if self.ep_success_buffer:
-            self.logger.record("rollout/success_rate", safe_mean(self.ep_success_buffer))
-        self.logger.record("time/iterations", self.generation, exclude="tensorboard")
-        self.logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
-        self.logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
-        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
-        self.logger.dump(step=self.num_timesteps)
+        """Write the log, with a generation as an iteration."""
+        OnPolicyAlgorithm.dump_logs(self, self.generation)  # type: ignore[arg-type]
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """
@@ -469,6 +479,9 @@ class DeepGA(ExtraAlgorithm):
     def _fast_chooser(self) -> Chooser | None:
         return chooser(self.policy)
 
+    def _fast_path_obstacle(self) -> str | None:
+        return fast_path_obstacle(self.policy, self.fast_path)
+
     def _excluded_save_params(self) -> list[str]:
         live = ["_lineage", "_unfinished", "_records_expired", "_first_generation", "env_factory", "_paired_factory"]
         return [*super()._excluded_save_params(), *live]
@@ -476,19 +489,13 @@ class DeepGA(ExtraAlgorithm):
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy"], ["_saved_parents", "_saved_archive"]
 
-    def save(
-        self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
-    ) -> None:
-        """
-        Save the model as of its last finished generation. If that fails, an earlier file at ``path`` stays intact.
+    def _attributes_to_save(self) -> dict[str, Any]:
+        """A file holds the model as of its last finished generation."""
+        return {**super()._attributes_to_save(), **self._lineage.to_attributes()}
 
-        :param path: A path or an open binary file.
-        :param exclude: Attributes to leave out, beyond the usual ones.
-        :param include: Attributes to save that are usually left out.
-        """
-        plain = copy.copy(self)
-        vars(plain).update(self._lineage.to_attributes())
-        super(DeepGA, plain).save(path, exclude, include)
+    @classmethod
+    def _way_to_its_weights(cls, file: ModelFile) -> str:
+        return " and then, to start from its actor, DeepGA.from_policy"
 
     @classmethod
     def load(

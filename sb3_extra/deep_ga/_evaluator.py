@@ -14,10 +14,10 @@ from sb3_extra.deep_ga._actors import Actors, blank_state, make_actors
 from sb3_extra.deep_ga._elite import Score
 from sb3_extra.deep_ga._genome import Decoder
 from sb3_extra.deep_ga._policies import MlpPolicy
-from sb3_extra.deep_ga._stage import Job, Outcome, Progress
+from sb3_extra.deep_ga._stage import Episode, EpisodeResult, Progress
+from sb3_extra.deep_ga._statistics import EpisodeMoments, FrozenNormalization
 from sb3_extra.vec_env._finite import check_finite
 from sb3_extra.vec_env._monitors import EpisodeLog
-from sb3_extra.vec_env._normalizers import SlotMoments
 from sb3_extra.vec_env._resets import Seal, vec_layers
 from sb3_extra.vec_env._slots import Ending, Slots
 from sb3_extra.vec_env._stepper import Step, Stepper
@@ -28,36 +28,37 @@ Ticks: TypeAlias = Iterator[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Rules:
+class PlaySettings:
     """How every episode of one ``learn`` is played. Without a ``behavior_fn``, behaviour is the final observation."""
 
     fast_path: bool
     wants_behavior: bool
     behavior_fn: BehaviorFn | None
     use_masking: bool
+    has_normalizer: bool = False
 
 
 @dataclass(frozen=True)
-class Conditions:
+class StageConditions:
     """
     How one batch of episodes is played.
 
-    :param normalization: The attributes that freeze the env's ``VecNormalize``.
-    :param counted: The keys of the observation statistics to gather.
+    :param normalization: The generation's.
     :param episode_limit: Where to cut an episode short.
     :param timestep: The model's timestep at the start, for error messages.
     :param steps_left: What remains of the budget, which may be infinite.
     """
 
-    normalization: dict[str, Any]
-    counted: tuple[str, ...]
+    normalization: FrozenNormalization
     episode_limit: float
     timestep: int
     steps_left: float
 
 
 class Evaluator(Protocol):
-    def play(self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, progress: Progress) -> Ticks:
+    def play(
+        self, jobs: Mapping[int, Episode], decoder: Decoder, conditions: StageConditions, progress: Progress
+    ) -> Ticks:
         """Play the jobs, going on with those under way, and enter each into ``progress`` as it ends."""
 
     def pause(self) -> Any:
@@ -75,7 +76,7 @@ class _Round:
     stepper: Stepper
     observations: Any
     returns: np.ndarray
-    moments: SlotMoments
+    moments: EpisodeMoments
     #: How many episodes had been played when it began, if it replaced a round that was lost.
     restarted_at: int | None = None
     seal: Seal | None = None
@@ -84,21 +85,25 @@ class _Round:
 class LocalEvaluator:
     """An ``Evaluator`` in this process."""
 
-    def __init__(self, env: VecEnv, policy: MlpPolicy, rules: Rules) -> None:
+    def __init__(self, env: VecEnv, policy: MlpPolicy, settings: PlaySettings) -> None:
         self.env = env
         #: The queued episodes that ended in the latest step.
         self.endings: list[Ending] = []
-        self._rules = rules
-        self._actors: Actors = make_actors(policy, env.num_envs, rules.fast_path)
+        self._settings = settings
+        self._actors: Actors = make_actors(policy, env.num_envs, settings.fast_path)
         self._squashed, self._blank_state = policy.squash_output, blank_state(policy, env.num_envs)
         self._normalizer = unwrap_vec_normalize(env)
         self._log = EpisodeLog(env)
 
-    def play(self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, progress: Progress) -> Ticks:
+    def play(
+        self, jobs: Mapping[int, Episode], decoder: Decoder, conditions: StageConditions, progress: Progress
+    ) -> Ticks:
         def load(slot: int, key: int) -> None:
             self._actors.load(slot, decoder.weights(jobs[key].player.genome))
 
         timestep, n_slots = conditions.timestep, self.env.num_envs
+        self._normalization = conditions.normalization
+        self._actors.normalize_by(self._normalization.scaling)
         self._round = self._resume(jobs, conditions, progress)
         queue = self._round.slots.queue
         while True:
@@ -115,21 +120,21 @@ class LocalEvaluator:
             if not queue.waiting:
                 return
             # One round does it all, unless the env cannot reset a single slot.
-            self._round = self._start(self._round.slots, conditions.counted, timestep)
+            self._round = self._start(self._round.slots, timestep)
 
     def pause(self) -> _Round:
         return replace(self._round, seal=Seal(self.env))
 
-    def _resume(self, jobs: Mapping[int, Job], conditions: Conditions, progress: Progress) -> _Round:
+    def _resume(self, jobs: Mapping[int, Episode], conditions: StageConditions, progress: Progress) -> _Round:
         """Return the round that an earlier ``learn`` left, if the env is as it was left, or else a new one."""
         left, progress.under_way = progress.under_way, None
         if isinstance(left, _Round) and left.seal is not None and left.seal.is_intact():
             return left
         seeds = {key: job.env_seed for key, job in jobs.items()}
-        slots = Slots(self.env, seeds, conditions.episode_limit, conditions.normalization)
-        new = self._start(slots, conditions.counted, conditions.timestep)
+        slots = Slots(self.env, seeds, conditions.episode_limit, conditions.normalization.vec_normalize)
+        new = self._start(slots, conditions.timestep)
         if isinstance(left, _Round):
-            new.restarted_at = len(progress.outcomes)
+            new.restarted_at = len(progress.results)
             if left.restarted_at == new.restarted_at:
                 warnings.warn(
                     "DeepGA makes no progress: its env is used between calls of learn, so episodes under way start "
@@ -138,16 +143,16 @@ class LocalEvaluator:
                 )
         return new
 
-    def _start(self, slots: Slots, counted: tuple[str, ...], timestep: int) -> _Round:
-        stepper = Stepper(self.env, self._squashed, slots.step, self._rules.use_masking)
+    def _start(self, slots: Slots, timestep: int) -> _Round:
+        stepper = Stepper(self.env, self._squashed, slots.step, self._settings.use_masking)
         stepper.state, stepper.starts = self._blank_state, np.ones(self.env.num_envs, dtype=bool)
         observations = slots.reset()
         stepper.check_reset(observations, timestep)
-        moments = SlotMoments(self._raw_observations(), counted)
+        moments = EpisodeMoments(self._counted_parts(observations))
         return _Round(slots, stepper, observations, np.zeros(self.env.num_envs), moments)
 
     def _step(self, current: _Round, timestep: int, progress: Progress) -> Step:
-        current.moments.add(self._raw_observations())
+        current.moments.add(self._counted_parts(current.observations))
         actions, state = self._actors.act(current.stepper.inputs(current.observations))
         step = current.stepper.step(actions, timestep, state)
         current.observations, self.endings = step.new_obs, current.slots.queue.endings
@@ -156,8 +161,8 @@ class LocalEvaluator:
             slot, info = ending.slot, step.infos[ending.slot]
             check_finite("final observation", stack([ending.observation]), timestep, slot)
             score, current.returns[slot] = Score(current.returns[slot].item(), ending.length), 0
-            statistics = current.moments.take(slot, ending.length, self._raw_observations())
-            progress.outcomes[ending.job] = Outcome(score, self._behavior(ending, info), statistics)
+            statistics = current.moments.take(slot, ending.length, self._counted_parts(step.new_obs))
+            progress.results[ending.job] = EpisodeResult(score, self._behavior(ending, info), statistics)
             if ending.was_cut and "episode" not in info:
                 info["episode"] = self._log.add({"r": round(score.total_reward, 6), "l": score.length})
         return step
@@ -165,16 +170,16 @@ class LocalEvaluator:
     def close(self) -> None:
         """The env belongs to the caller, and stays open."""
 
-    def _raw_observations(self) -> Any:
-        return None if self._normalizer is None else self._normalizer.old_obs
+    def _counted_parts(self, observations: Any) -> dict[Any, np.ndarray]:
+        return self._normalization.counted_parts(observations, self._normalizer)
 
     def _behavior(self, ending: Ending, info: dict[str, Any]) -> np.ndarray | None:
-        if not self._rules.wants_behavior:
+        if not self._settings.wants_behavior:
             return None
-        if self._rules.behavior_fn is None:
+        if self._settings.behavior_fn is None:
             space = vec_layers(self.env)[-1].observation_space
             return np.asarray(spaces.flatten(space, ending.observation), np.float64)
-        value = self._rules.behavior_fn(ending.observation, info)
+        value = self._settings.behavior_fn(ending.observation, info)
         try:
             behavior = np.array(value, dtype=np.float64).ravel()
         except (TypeError, ValueError):

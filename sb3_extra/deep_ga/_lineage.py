@@ -11,7 +11,7 @@ from sb3_extra.deep_ga._genome import Decoder, founder
 from sb3_extra.deep_ga._parameters import frozen_names, make_blueprint, read_weights
 from sb3_extra.deep_ga._policies import MlpPolicy
 from sb3_extra.deep_ga._population import Population
-from sb3_extra.vec_env._normalizers import ObservationMoments, from_plain, to_plain
+from sb3_extra.vec_env._vec_normalize import ObservationMoments, plain_moments, running_moments
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Lineage:
                 "is_incumbent": population.is_incumbent,
                 "is_founded": population.is_founded,
                 "frozen": self.frozen,
-                "new_statistics": to_plain(self.new_statistics),
+                "new_statistics": {key: plain_moments(each) for key, each in self.new_statistics.items()},
             },
             # The weights too, since a later NumPy may draw other numbers from the same seeds.
             "_saved_parents": th.from_numpy(np.stack([self.decoder.weights(each) for each in population.parents])),
@@ -86,10 +86,10 @@ class Lineage:
             Contestant(parents[0]),
             parents[1:],
             saved["is_founded"],
-            # The first format has neither of these keys.
-            saved.get("is_incumbent", saved["elite_return"] is not None),
-            centre=None if saved.get("centre") is None else parents[saved["centre"]],
+            saved["is_incumbent"],
+            centre=None if saved["centre"] is None else parents[saved["centre"]],
             archive=archive,
         )
         decoder = Decoder(make_blueprint(policy), dict(zip(parents, weights, strict=True)))
-        return cls(population, decoder, saved["frozen"], from_plain(saved["new_statistics"]))
+        statistics = {key: running_moments(*each) for key, each in saved["new_statistics"].items()}
+        return cls(population, decoder, saved["frozen"], statistics)

@@ -12,12 +12,28 @@ _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _OUTPUT_GAIN = 0.1
 
 
+def ordered_parameters(policy: nn.Module) -> dict[str, nn.Parameter]:
+    """Return the parameters by name, in torch's order, except that a pruned layer's bias stays behind its weight."""
+    named, ordered = dict(policy.named_parameters()), {}
+    for name, parameter in named.items():
+        owner, _, kind = name.rpartition(".")
+        if kind == "bias" and f"{owner}.weight" in named and isinstance(policy.get_submodule(owner), _LAYERS):
+            ordered[f"{owner}.weight"] = named[f"{owner}.weight"]
+        ordered[name] = parameter
+    return ordered
+
+
 def read_weights(policy: nn.Module) -> np.ndarray:
-    return th.cat([parameter.detach().flatten() for parameter in policy.parameters()]).float().cpu().numpy()
+    return (
+        th.cat([parameter.detach().flatten() for parameter in ordered_parameters(policy).values()])
+        .float()
+        .cpu()
+        .numpy()
+    )
 
 
 def write_weights(policy: nn.Module, weights: np.ndarray) -> None:
-    parameters = list(policy.parameters())
+    parameters = list(ordered_parameters(policy).values())
     parts = th.from_numpy(weights).split([parameter.numel() for parameter in parameters])
     with th.no_grad():
         for parameter, part in zip(parameters, parts, strict=True):
@@ -44,7 +60,7 @@ def make_blueprint(policy: MlpPolicy) -> Blueprint:
     mean = read_weights(policy)
     std, is_frozen = np.zeros_like(mean), np.zeros(len(mean), dtype=bool)
     start = 0
-    for parameter in policy.parameters():
+    for parameter in ordered_parameters(policy).values():
         part = slice(start, start := start + parameter.numel())
         if not parameter.requires_grad:
             is_frozen[part] = True

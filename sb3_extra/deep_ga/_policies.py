@@ -1,4 +1,4 @@
-"""Deterministic policies with no critic."""
+"""Deterministic policies with no critic. Saved subclasses name them by their path, so they must stay here."""
 
 from typing import Any
 
@@ -18,13 +18,13 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_extra.common.arguments import integer
-from sb3_extra.common.policies import OffsetPolicy
+from sb3_extra.common.policies import ExtraPolicy
 from sb3_extra.deep_ga._lstm import SteppedLstm
 
 LstmStates = tuple[th.Tensor, th.Tensor]
 
 
-class MlpPolicy(OffsetPolicy):
+class MlpPolicy(ExtraPolicy):
     """
     A network that maps an observation to one action, whatever ``predict`` is told about ``deterministic``.
 
@@ -83,12 +83,7 @@ class MlpPolicy(OffsetPolicy):
             "activation_fn": self.activation_fn,
             "features_extractor_class": self.features_extractor_class,
             "features_extractor_kwargs": self.features_extractor_kwargs,
-            # Only where it is not the default, since a subclass's constructor may not take it.
-            **(
-                {"squash_output": False}
-                if isinstance(self.action_space, spaces.Box) and not self._squash_output
-                else {}
-            ),
+            "squash_output": self._squash_output,
         }
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:

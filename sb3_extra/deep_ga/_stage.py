@@ -8,10 +8,11 @@ import numpy as np
 
 from sb3_extra.deep_ga._elite import Contestant, Score
 from sb3_extra.deep_ga._genome import Individual
-from sb3_extra.vec_env._normalizers import ObservationMoments, merge
+from sb3_extra.deep_ga._statistics import merge
+from sb3_extra.vec_env._vec_normalize import ObservationMoments
 
 
-class Job(NamedTuple):
+class Episode(NamedTuple):
     """One episode to play."""
 
     player: Individual
@@ -19,7 +20,7 @@ class Job(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class EpisodeResult:
     """What an episode gave: its raw return, its behaviour if one is wanted, and its observations' statistics."""
 
     score: Score
@@ -32,11 +33,11 @@ class Progress:
     """
     How far some jobs have got. It outlives a ``learn`` that ends in the middle of them.
 
-    :param outcomes: Those of the finished episodes, by their jobs' keys.
+    :param results: Those of the finished episodes, by their jobs' keys.
     :param under_way: What the evaluator needs in order to go on with the episodes that it had begun.
     """
 
-    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    results: dict[int, EpisodeResult] = field(default_factory=dict)
     under_way: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,13 +62,13 @@ class Stage:
         """Each ``group`` of consecutive players meets the same env seeds."""
         return cls(players, rng.integers(2**31, size=(len(players) // group, n_episodes)).repeat(group, axis=0))
 
-    def unplayed(self) -> dict[int, Job]:
+    def unplayed(self) -> dict[int, Episode]:
         rows = zip(self.players, self.env_seeds.tolist(), strict=True)
-        jobs = (Job(player, seed) for player, seeds in rows for seed in seeds)
-        return {key: job for key, job in enumerate(jobs) if key not in self.progress.outcomes}
+        jobs = (Episode(player, seed) for player, seeds in rows for seed in seeds)
+        return {key: job for key, job in enumerate(jobs) if key not in self.progress.results}
 
-    def _in_order(self) -> list[Outcome]:
-        return [self.progress.outcomes[key] for key in range(self.env_seeds.size)]
+    def _in_order(self) -> list[EpisodeResult]:
+        return [self.progress.results[key] for key in range(self.env_seeds.size)]
 
     def fitness(self, alive_bonus_offset: float = 0.0) -> np.ndarray:
         """Return each player's mean return, with the offset added to each step's reward."""
@@ -76,7 +77,7 @@ class Stage:
 
     def contestant(self, index: int) -> Contestant:
         count = self.env_seeds.shape[1]
-        record = (self.progress.outcomes[key].score for key in range(index * count, (index + 1) * count))
+        record = (self.progress.results[key].score for key in range(index * count, (index + 1) * count))
         return Contestant(self.players[index].genome, tuple(record))
 
     def behaviors(self, archive: np.ndarray) -> np.ndarray:
@@ -97,8 +98,8 @@ class Stage:
         In the jobs' order, so that rounding does not depend on who finished first. Call it as episodes end, so that
         memory does not hold statistics for each.
         """
-        outcomes = self.progress.outcomes
-        while (outcome := outcomes.get(key := self._n_merged)) is not None:
-            self._statistics, self._n_merged = merge([self._statistics, outcome.statistics]), key + 1
-            outcomes[key] = replace(outcome, statistics={})
+        results = self.progress.results
+        while (result := results.get(key := self._n_merged)) is not None:
+            self._statistics, self._n_merged = merge([self._statistics, result.statistics]), key + 1
+            results[key] = replace(result, statistics={})
         return self._statistics

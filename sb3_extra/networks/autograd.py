@@ -15,7 +15,9 @@ from stable_baselines3.common.utils import polyak_update
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.observations import Observations, map_observations
 from sb3_extra.networks.backend import Backend, ForwardPass, Linearization, Network
+from sb3_extra.networks.normalizer import normalizer_of
 from sb3_extra.networks.tensors import to_numpy
 
 Function = Callable[[Inputs], th.Tensor]
@@ -32,7 +34,7 @@ def _leaves(tensor: th.Tensor) -> set[int]:
 
 
 @contextmanager
-def _plain_kernels(policy: ActorCriticPolicy) -> Iterator[None]:
+def plain_kernels(policy: ActorCriticPolicy) -> Iterator[None]:
     """Avoid the fused attention and cuDNN recurrent kernels, whose backward passes autograd cannot go through."""
     was_enabled = th.backends.cudnn.enabled
     if policy.device.type == "cuda" and any(isinstance(module, th.nn.RNNBase) for module in policy.modules()):
@@ -77,7 +79,7 @@ class TorchNetwork(Network):
 
     def linearize(self, inputs: Inputs) -> Linearization:
         parameters = self.parameters
-        with _plain_kernels(self._policy):
+        with plain_kernels(self._policy):
             outputs = self._function(inputs)
         if not (parameters and outputs.requires_grad):
             values, zeros = to_numpy(outputs), th.zeros_like(self.get_vector())
@@ -180,6 +182,16 @@ class TorchBackend(Backend):
     @abstractmethod
     def run(self, inputs: Inputs) -> TorchPass: ...
 
+    def _captured_extractor_inputs(self, inputs: Inputs) -> Observations:
+        """``extractor_inputs`` for a policy whose own methods may change the observations on their way."""
+        normalizer, captured = normalizer_of(self.policy), []
+        assert normalizer is not None
+        with normalizer.register_forward_pre_hook(lambda _, arguments: captured.append(arguments[0])):
+            self.actor(inputs)
+        if not captured:
+            return inputs.observations
+        return map_observations(lambda *tensors: to_numpy(th.cat(tensors)), *captured)
+
     def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:
         # Custom code may route by the data, so that only the whole batch shows all the parameters that it uses.
         self._examples = inputs
@@ -200,7 +212,10 @@ class TorchBackend(Backend):
         return [each for each in self._parameters_behind(self._critic_outputs) if id(each) not in actors]
 
     def move_towards(self, other: "TorchBackend", share: float) -> None:
-        polyak_update(other.policy.parameters(), self.policy.parameters(), share)
+        # By name: pruning changes the order of a layer's parameters.
+        own, given = dict(self.policy.named_parameters()), dict(other.policy.named_parameters())
+        polyak_update([given[name] for name in own], own.values(), share)
         # Batch norm's statistics are running averages already.
-        for own, given in zip(self.policy.buffers(), other.policy.buffers(), strict=True):
-            own.copy_(given)
+        buffers = dict(other.policy.named_buffers())
+        for name, buffer in self.policy.named_buffers():
+            buffer.copy_(buffers[name])

@@ -16,6 +16,7 @@ import numpy as np
 
 from sb3_extra.data.batch import Batch
 from sb3_extra.data.inputs import Inputs
+from sb3_extra.data.observations import Observations
 from sb3_extra.data.rollout import Decision
 from sb3_extra.networks.distributions import Distribution, Family
 
@@ -214,6 +215,10 @@ class Backend(ABC):
     def values(self, inputs: Inputs) -> np.ndarray:
         """The values to bootstrap from, for a batch of any size."""
         return self.critic(inputs)[:, 0]
+
+    def extractor_inputs(self, inputs: Inputs) -> Observations:
+        """The observations as the policy hands them to its features extractor, and so to its normaliser."""
+        return inputs.observations
 
     def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:  # noqa: B027
         """Look at the batch that an update is about to use, and that it may measure a KL on."""

@@ -1,7 +1,6 @@
 """Running a policy that is not a stock one through the methods that SB3's algorithms call."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.masks import MaskLayout
+from sb3_extra.data.observations import Observations
 from sb3_extra.data.rollout import Decision
 from sb3_extra.data.sequences import padding
-from sb3_extra.networks.autograd import TorchBackend, TorchPass
+from sb3_extra.networks.autograd import TorchBackend, TorchPass, plain_kernels
 from sb3_extra.networks.customisation import SAMPLING, overridden
 from sb3_extra.networks.distributions import Geometry
 from sb3_extra.networks.memory import from_rnn_states, to_rnn_states
@@ -56,7 +56,7 @@ class CustomBackend(TorchBackend):
             chooser = f"{type(self.policy).__name__}.forward"
             MaskLayout(self.policy.action_space).require_legal(inputs.masks, actions, chooser)
         state = None if inputs.state is None else from_rnn_states(results[3])
-        return Decision(actions, None, values.ravel(), log_probs.ravel(), state)
+        return Decision(actions, values=values.ravel(), log_probs=log_probs.ravel(), state=state)
 
     @th.no_grad()
     def values(self, inputs: Inputs) -> np.ndarray:
@@ -106,10 +106,12 @@ class CustomBackend(TorchBackend):
         self.family, rows = ReportedFamily(), inputs._replace(sequences=None)
         if not for_kl:
             return
-        # SB3 trains without ``get_distribution`` and its kin, so they may fail in any way. The estimate needs none.
-        with suppress(Exception):
+        with plain_kernels(self.policy):
             found = [self._exact_geometry(rows.take(each)) for each in rows.chunks(self.actor.chunk_size)]
-            self.family = ReportedFamily(found[0] if all(found) else Estimated)  # type: ignore[arg-type]
+        self.family = ReportedFamily(found[0] if all(found) else Estimated)  # type: ignore[arg-type]
+
+    def extractor_inputs(self, inputs: Inputs) -> Observations:
+        return self._captured_extractor_inputs(inputs)
 
     def _exact_geometry(self, inputs: Inputs) -> Callable[[np.ndarray], Geometry] | None:
         """
@@ -118,19 +120,25 @@ class CustomBackend(TorchBackend):
         A fixed transform changes neither the KL nor the gradient of log π. So draw an action and, from the same random
         numbers, a value of the base: their log-probabilities must have one gradient.
         """
-        _, distribution = self._evaluate_with_distribution(inputs)
-        bases = bases_of(distribution)
-        with seeded(0, self._device):
-            actions = distribution.sample().detach()
-        if overridden(distribution, SAMPLING):
+        try:
+            _, distribution = self._evaluate_with_distribution(inputs)
+            bases = bases_of(distribution)
             with seeded(0, self._device):
-                expected = sum(base.log_prob(base.sample()).sum() for base in bases)
-        else:
-            expected = distribution.log_prob(actions).sum()
-        actual = self._evaluate(inputs._replace(actions=to_numpy(actions).reshape(inputs.size, -1)))[1].sum()
+                actions = distribution.sample().detach()
+            if overridden(distribution, SAMPLING):
+                with seeded(0, self._device):
+                    expected = sum(base.log_prob(base.sample()).sum() for base in bases)
+            else:
+                expected = distribution.log_prob(actions).sum()
+            actual = self._evaluate(inputs._replace(actions=to_numpy(actions).reshape(inputs.size, -1)))[1].sum()
+            geometry = geometry_of(bases)
+        except Exception:  # SB3 trains without ``get_distribution`` and its kin, so they may fail in any way.
+            return None
+        if geometry is None or not actual.requires_grad:
+            return None
         trainable = [each for each in self.policy.parameters() if each.requires_grad]
         error, scale = (
             th.nn.utils.get_total_norm(th.autograd.grad(each, trainable, retain_graph=True, materialize_grads=True))
             for each in (actual - expected, actual)
         )
-        return geometry_of(bases) if error <= 0.01 * scale else None
+        return geometry if error <= 0.01 * scale else None

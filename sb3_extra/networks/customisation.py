@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+
+from sb3_extra.networks.extractors import STOCK_EXTRACTORS, extractors_of
 
 #: The modules whose methods this package knows, and so may compute in its own way.
 KNOWN = ("stable_baselines3.", "sb3_contrib.common.recurrent.")
@@ -34,3 +36,18 @@ def customisation(policy: ActorCriticPolicy, known: tuple[str, ...] = KNOWN) -> 
         or overridden(policy.mlp_extractor, _BODY)
         or overridden(policy.action_dist, ("proba_distribution", "get_std", "mode", *SAMPLING))
     )
+
+
+def has_own_extractor(policy: BasePolicy) -> bool:
+    """Tell whether the user's code turns observations into features, and so may rely on their units."""
+    body = getattr(policy, "mlp_extractor", None)
+    return bool(
+        any(type(extractor) not in STOCK_EXTRACTORS for extractor in extractors_of(policy))
+        or overridden(policy, ["extract_features"])
+        or (body is not None and overridden(body, _BODY))
+    )
+
+
+def critic_heads(policy: BasePolicy) -> tuple[str, ...]:
+    """Name the modules that only this policy's critic can use: ``value_net``, and any that the policy declares."""
+    return getattr(type(policy), "critic_heads", ("value_net",))

@@ -22,6 +22,14 @@ def state_shape(policy: Any) -> tuple[int, ...] | None:
     return 4, n_layers, size
 
 
+def refuse_recurrent(policy: Any, algorithm: str, reason: str) -> None:
+    if state_shape(policy):
+        raise ValueError(
+            f"{algorithm} does not support the recurrent {type(policy).__name__} (MlpLstmPolicy and its kin): "
+            f"{reason}. Use TRPO or NPG"
+        )
+
+
 def to_rnn_states(state: np.ndarray, device: th.device) -> RNNStates:
     parts = th.as_tensor(np.ascontiguousarray(state.transpose(1, 2, 0, 3)), device=device).unbind()
     return RNNStates(parts[:2], parts[2:])

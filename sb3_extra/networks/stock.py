@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import NatureCNN
 
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.masks import mask_logits
+from sb3_extra.data.observations import Observations
 from sb3_extra.data.rollout import Decision
 from sb3_extra.networks.autograd import TorchBackend, TorchPass
 from sb3_extra.networks.customisation import SAMPLING, overridden
 from sb3_extra.networks.distributions import Family
+from sb3_extra.networks.extractors import STOCK_EXTRACTORS
 from sb3_extra.networks.memory import Recall, from_rnn_states
 from sb3_extra.networks.sb3_distributions import (
     bases_of,
@@ -39,7 +41,7 @@ class StockBackend(TorchBackend):
         return family_of(self.policy.action_dist)
 
     def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:
-        is_plain = type(self.policy.features_extractor) in (FlattenExtractor, NatureCNN, CombinedExtractor)
+        is_plain = type(self.policy.features_extractor) in (*STOCK_EXTRACTORS, NatureCNN)
         super().prepare(inputs.take(slice(2)) if is_plain else inputs)
 
     def _observations(self, inputs: Inputs) -> Any:
@@ -104,6 +106,9 @@ class SteppedBackend(StockBackend):
 
     def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:
         TorchBackend.prepare(self, inputs)
+
+    def extractor_inputs(self, inputs: Inputs) -> Observations:
+        return self._captured_extractor_inputs(inputs)
 
     def _observations(self, inputs: Inputs) -> Any:
         return to_tensors(inputs.observations, self._device)

@@ -1,4 +1,4 @@
-"""PPO with a KL penalty, and the clipped PPO that shares its loop."""
+"""PPO with a KL penalty."""
 
 from sb3_extra.common.policies import (
     CnnLstmPolicy,
@@ -8,8 +8,8 @@ from sb3_extra.common.policies import (
     MultiInputLstmPolicy,
     MultiInputPolicy,
 )
+from sb3_extra.ppo import PPO
 from sb3_extra.ppo_penalty._algorithm import PPOPenalty
-from sb3_extra.ppo_penalty._clip import PPO
 
 __all__ = [
     "PPO",

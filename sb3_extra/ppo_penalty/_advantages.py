@@ -11,11 +11,11 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from sb3_extra.common.buffers import compute_advantages
 from sb3_extra.data.batch import Batch
 from sb3_extra.data.inputs import Inputs
-from sb3_extra.data.rollout import Ends
+from sb3_extra.data.rollout import Rollout
 
 
 def reestimated(
-    batch: Batch, buffer: RolloutBuffer, ends: Ends, critic: Callable[[Inputs], np.ndarray], gamma: float
+    batch: Batch, buffer: RolloutBuffer, rollout: Rollout, critic: Callable[[Inputs], np.ndarray], gamma: float
 ) -> Batch:
     """
     Return ``buffer``'s ``batch`` with the advantages and returns that ``critic`` gives. Neither is changed.
@@ -26,8 +26,9 @@ def reestimated(
     order: Literal["C", "F"] = "C" if batch.inputs.sequences is None else "F"  # sequences are ordered by env
     change.values = (critic(batch.inputs) - batch.values).reshape(shape, order=order)
     change.rewards, change.advantages = np.zeros((2, *shape), dtype=np.float32)
-    if ends.finals.size:
-        change.rewards[ends.truncated] = gamma * (critic(ends.finals) - ends.final_values)
-    compute_advantages(change, critic(ends.last) - ends.last_values, ends.dones)
+    if rollout.finals.size:
+        cut_short = rollout.truncated
+        change.rewards[cut_short] = gamma * (critic(rollout.finals) - rollout.final_values[cut_short])
+    compute_advantages(change, critic(rollout.last) - rollout.last_values, rollout.dones[-1])
     advantages, returns = change.advantages.ravel(order), change.returns.ravel(order)
     return replace(batch, advantages=batch.advantages + advantages, returns=batch.returns + returns)

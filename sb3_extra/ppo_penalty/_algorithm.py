@@ -12,10 +12,11 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from sb3_extra.common import buffers
 from sb3_extra.common.arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, real
 from sb3_extra.data.batch import Batch
-from sb3_extra.networks.backend import Backend, Quantities
+from sb3_extra.networks.backend import Backend, PolicyOutput, Quantities
+from sb3_extra.ppo._algorithm import ProximalAlgorithm
+from sb3_extra.ppo._objective import LossTerms
 from sb3_extra.ppo_penalty._advantages import reestimated
-from sb3_extra.ppo_penalty._objective import MAX_BETA, MIN_BETA, adapt_beta
-from sb3_extra.ppo_penalty._proximal import ProximalAlgorithm
+from sb3_extra.ppo_penalty._beta import MAX_BETA, MIN_BETA, adapt_beta
 
 
 class PPOPenalty(ProximalAlgorithm):
@@ -47,6 +48,9 @@ class PPOPenalty(ProximalAlgorithm):
     :param sde_sample_freq: Steps between draws of gSDE's noise; -1 draws once per rollout.
     :param rollout_buffer_class: A subclass of SB3's rollout buffer to use.
     :param rollout_buffer_kwargs: Arguments for it.
+    :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
+        None means yes, unless the env has a ``VecNormalize``.
+    :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
     :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
     :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
@@ -96,6 +100,8 @@ class PPOPenalty(ProximalAlgorithm):
         sde_sample_freq: int = -1,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
         rollout_buffer_kwargs: dict[str, Any] | None = None,
+        norm_obs: bool | None = None,
+        norm_reward: bool | None = False,
         use_masking: bool = False,
         sequence_length: int | None = None,
         fast_path: bool = True,
@@ -110,9 +116,11 @@ class PPOPenalty(ProximalAlgorithm):
         super().__init__(
             policy,
             env,
-            fast_path,
-            use_masking,
-            sequence_length,
+            norm_obs=norm_obs,
+            norm_reward=norm_reward,
+            use_masking=use_masking,
+            sequence_length=sequence_length,
+            fast_path=fast_path,
             learning_rate=learning_rate,
             n_steps=n_steps,
             gamma=gamma,
@@ -155,28 +163,28 @@ class PPOPenalty(ProximalAlgorithm):
             self.beta = fixed_beta
         self.beta, self._fixed_beta = NON_NEGATIVE.check("beta", self.beta), fixed_beta
 
-    def _epoch(self, backend: Backend, batch: Batch, index: int) -> Iterable[Batch]:
+    def _minibatches(self, backend: Backend, batch: Batch, epoch: int) -> Iterable[Batch]:
         if self.recompute_advantage:
             buffer = self.rollout_buffer
             if method := buffers.samples_itself(buffer) or buffers.estimates_itself(buffer):
                 raise ValueError(f"{method} cannot be honoured with recompute_advantage=True, which needs SB3's own")
-            if self._ends is None:
+            if self._rollout is None:
                 raise RuntimeError("recompute_advantage=True needs a rollout from this model's collect_rollouts()")
-            if index:
+            if epoch > 0:
                 self._set_training_mode(False)
-                batch = reestimated(batch, buffer, self._ends, backend.values, self.gamma)
+                batch = reestimated(batch, buffer, self._rollout, backend.values, self.gamma)
                 self._set_training_mode(True)
-        return super()._epoch(backend, batch, index)
+        return super()._minibatches(backend, batch, epoch)
+
+    def _minibatch_kl(self, output: PolicyOutput, terms: LossTerms) -> float:
+        return output.kl.mean()
 
     def train(self) -> None:
         """Update the policy on the rollout buffer, then adapt β."""
-        objective, early_stop_kl, value_losses = self._objective(self.beta), self._scheduled("early_stop_kl"), []
+        objective = self._objective(beta=self.beta, reports_entropy=False)
         with self._updating() as backend:
-            batch = self._rollout_batch(backend)
-            for _, run, terms in self._descent(backend, batch, objective):
-                value_losses.append(terms.value_loss)
-                if early_stop_kl is not None and run.kl.mean() > early_stop_kl:
-                    break
+            batch = self._rollout_batch(backend, with_old=True)
+            history = self._minimize(objective, backend, batch, kl_limit=self._scheduled("early_stop_kl"))
             self._set_training_mode(False)
             after = Quantities(backend.family(backend.actor(batch.inputs)), batch.inputs.actions, batch.old)
             terms, _ = objective(after, batch.values, batch)
@@ -195,7 +203,7 @@ class PPOPenalty(ProximalAlgorithm):
             target_kl=target_kl,
             beta=self.beta,
             policy_gradient_loss=-terms.surrogate.mean(),
-            value_loss=float(np.mean(value_losses)),
+            value_loss=float(np.mean([each.value_loss for epoch in history for each in epoch])),
             entropy_loss=-entropy,
             **limits,
         )

@@ -15,6 +15,7 @@ from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
 from sb3_extra.data.batch import standardize
 from sb3_extra.networks.autograd import TorchBackend, TorchPass
 from sb3_extra.networks.backend import Gradients, Quantities
+from sb3_extra.networks.memory import refuse_recurrent
 from sb3_extra.networks.stock import StockBackend
 from sb3_extra.trpo._kfac import KFAC, Calls, recording_calls
 
@@ -43,6 +44,9 @@ class ACKTR(ExtraOnPolicyAlgorithm):
     :param normalize_advantage: Whether to standardise the advantages.
     :param rollout_buffer_class: A subclass of SB3's rollout buffer to use.
     :param rollout_buffer_kwargs: Arguments for it.
+    :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
+        None means yes, unless the env has a ``VecNormalize``.
+    :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
     :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
     :param fast_path: Whether plain MLP policies act in NumPy. K-FAC itself always runs on torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
@@ -64,8 +68,6 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         "momentum": real(0, 1),
         "normalize_advantage": FLAG,
     }
-    _steps_optimizer = False
-    _without_memory = "K-FAC has no factors for an LSTM"
 
     def __init__(
         self,
@@ -87,6 +89,8 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         normalize_advantage: bool = False,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
         rollout_buffer_kwargs: dict[str, Any] | None = None,
+        norm_obs: bool | None = None,
+        norm_reward: bool | None = None,
         use_masking: bool = False,
         fast_path: bool = True,
         stats_window_size: int = 100,
@@ -100,8 +104,10 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         super().__init__(
             policy,
             env,
-            fast_path,
-            use_masking,
+            norm_obs=norm_obs,
+            norm_reward=norm_reward,
+            use_masking=use_masking,
+            fast_path=fast_path,
             learning_rate=learning_rate,
             n_steps=n_steps,
             gamma=gamma,
@@ -139,19 +145,25 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         super()._setup_model()
         self._install_kfac()
 
+    def _check_policy(self, policy: ActorCriticPolicy) -> None:
+        refuse_recurrent(policy, self.algorithm_name, "K-FAC has no factors for an LSTM")
+
+    def _fast_path_obstacle(self) -> str | None:
+        return self._acting_obstacle()  # the fast path only acts here, so the optimiser is no obstacle
+
     def _install_kfac(self) -> KFAC:
-        """Return the policy's K-FAC optimiser. A new policy, or one that the user has put in its place, gets one."""
-        if not isinstance(self.policy.optimizer, KFAC):
-            self.policy.optimizer = KFAC(list(self.policy.parameters()), self.lr_schedule(1))
-        return self.policy.optimizer
+        """Return the policy's K-FAC optimiser. A policy that is new, or has been given new parameters, gets one."""
+        optimizer, parameters = self.policy.optimizer, list(self.policy.parameters())
+        if not (isinstance(optimizer, KFAC) and set(optimizer.param_groups[0]["params"]) == set(parameters)):
+            optimizer = self.policy.optimizer = KFAC(parameters, self.lr_schedule(1))
+        return optimizer
 
     def train(self) -> None:
         """Update the Kronecker factors on the rollout buffer, and take one step."""
         kfac = self._install_kfac()
-        self._recommend_normalizing()
         with self._updating() as acting:
             backend = acting if isinstance(acting, TorchBackend) else StockBackend(acting.policy)
-            batch = self._rollout_batch(backend)
+            batch = self._rollout_batch(backend, with_old=True)
             self._set_training_mode(True)
             with recording_calls(backend.policy) as calls:
                 run = backend.run(batch.inputs)
@@ -177,6 +189,8 @@ class ACKTR(ExtraOnPolicyAlgorithm):
             actor_step_size=scales[0],
             critic_step_size=scales[1],
         )
+        was_to_step = scales[0] == 0 and kfac.param_groups[0]["lr"] > 0
+        self._count_update(has_failed=was_to_step and any(each.grad.any() for each in backend.actor.parameters))  # type: ignore[union-attr]
 
     def _update_curvature(self, kfac: KFAC, backend: TorchBackend, run: TorchPass, calls: Calls) -> None:
         """The Fisher matrix is an expectation under the model, so actions and values are sampled afresh."""

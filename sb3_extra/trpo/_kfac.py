@@ -121,7 +121,7 @@ class KFAC(th.optim.Optimizer):
                 continue
             if not (inverses := self.state[weight].get("inverses")):
                 return None
-            parameters = list(layer.parameters())
+            parameters = [weight] if layer.bias is None else [weight, layer.bias]  # the order of the factor's columns
             columns = [gradients[each].reshape(len(weight), -1) for each in parameters]
             matrix = times_inverse(times_inverse(th.cat(columns, dim=1).T, inverses[1]).T, inverses[0])
             solved = matrix.split([each.shape[1] for each in columns], 1)

@@ -19,7 +19,9 @@ def is_factorable(module: nn.Module) -> bool:
             return False
     elif type(module) is not nn.Linear:
         return False
-    return isinstance(module.weight, nn.Parameter) and all(each.requires_grad for each in module.parameters())
+    # Pruning puts a computed tensor in a parameter's place.
+    tensors = [each for each in (module.weight, module.bias) if each is not None]
+    return all(isinstance(each, nn.Parameter) and each.requires_grad for each in tensors)
 
 
 def input_rows(layer: Layer, inputs: th.Tensor) -> th.Tensor:
@@ -70,8 +72,6 @@ def blend(old: th.Tensor, new: th.Tensor, weight: float) -> th.Tensor:
     """Move a factor's running average towards a new estimate."""
     if _is_square(new):
         return th.lerp(old, new, weight)
-    if _is_square(old):  # from a file of a release that kept every factor square
-        return new
     return _sketch(th.lerp(old[0], new[0], weight), th.cat(((1 - weight) ** 0.5 * old[1:], weight**0.5 * new[1:])))
 
 

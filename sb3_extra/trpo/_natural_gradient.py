@@ -45,6 +45,8 @@ class SharedArguments(TypedDict, total=False):
     sde_sample_freq: int
     rollout_buffer_class: type[RolloutBuffer] | None
     rollout_buffer_kwargs: dict[str, Any] | None
+    norm_obs: bool | None
+    norm_reward: bool | None
     use_masking: bool
     sequence_length: int | None
     fast_path: bool
@@ -96,6 +98,9 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
     :param sde_sample_freq: Steps between draws of gSDE's noise; -1 draws once per rollout.
     :param rollout_buffer_class: A subclass of SB3's rollout buffer to use.
     :param rollout_buffer_kwargs: Arguments for it.
+    :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
+        None means yes, unless the env has a ``VecNormalize``.
+    :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
     :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
     :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
@@ -143,6 +148,8 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         sde_sample_freq: int = -1,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
         rollout_buffer_kwargs: dict[str, Any] | None = None,
+        norm_obs: bool | None = None,
+        norm_reward: bool | None = False,
         use_masking: bool = False,
         sequence_length: int | None = None,
         fast_path: bool = True,
@@ -157,9 +164,11 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         super().__init__(
             policy,
             env,
-            fast_path,
-            use_masking,
-            sequence_length,
+            norm_obs=norm_obs,
+            norm_reward=norm_reward,
+            use_masking=use_masking,
+            sequence_length=sequence_length,
+            fast_path=fast_path,
             learning_rate=learning_rate,
             n_steps=n_steps,
             gamma=gamma,
@@ -193,13 +202,14 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         """Update the actor and the critic on the rollout buffer."""
         # All in evaluation mode: dropout or moving batch statistics would change the policy outside the trust region.
         with self._updating() as backend, _whole_sde_derivative(self.policy):
-            batch = self._rollout_batch(backend, with_old=False)
+            batch = self._rollout_batch(backend)
             statistics, gradient = self._update_actor(backend, batch)
             if self.n_critic_updates:
                 statistics["value_loss"] = self._fit_critic(backend.critic, batch)
             backend.actor.show_gradient(-gradient)  # last, or the critic's optimiser would step on it
         self._n_updates += 1
         self._record(batch, **statistics)
+        self._count_update(has_failed=bool(statistics["bad_curvature"]))
 
     def _surrogate(self, batch: Batch, log_prob: np.ndarray) -> tuple[float, np.ndarray]:
         """

@@ -1,6 +1,8 @@
 """TRPO with the vine sampler."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any, ClassVar
 
@@ -20,6 +22,7 @@ from sb3_extra.data.batch import Batch
 from sb3_extra.data.inputs import Inputs, join
 from sb3_extra.data.rollout import Decision, Rollout, merge_leading
 from sb3_extra.networks.custom import CustomBackend
+from sb3_extra.networks.memory import refuse_recurrent
 from sb3_extra.trpo._natural_gradient import SharedArguments
 from sb3_extra.trpo._surrogates import Vine
 from sb3_extra.trpo._trpo import TRPO
@@ -62,10 +65,6 @@ class VineTRPO(TRPO):
         "branch_length": integer(1),
     }
 
-    _without_memory = "a branch would have to carry the memory of every step before it"
-
-    _vine: Vine | None = None
-
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
@@ -90,59 +89,67 @@ class VineTRPO(TRPO):
             TimeTraveller(self.env).check()  # before the reset, from which some envs must be followed
         return super()._setup_learn(*args, **kwargs)
 
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_traveller", "_branch_steps", "_vine"]
+    def _check_policy(self, policy: ActorCriticPolicy) -> None:
+        refuse_recurrent(policy, self.algorithm_name, "a branch would have to carry the memory of every step before it")
 
-    def _collect(
-        self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper | None = None
-    ) -> Rollout | None:
+    def _collect(self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper) -> Rollout | None:
+        """Collect the trunk, with a snapshot at each time to branch from, and then the branches as its ``extra``."""
         if method := buffers.samples_itself(buffer):
             raise ValueError(f"{method} cannot be honoured: VineTRPO must know which row each branch starts from")
-        self._traveller, self._vine, times = TimeTraveller(env), None, count()
-        self._traveller.check()
+        traveller, clock = TimeTraveller(env), count()
+        traveller.check()
         n_times = math.ceil(self.n_branch_states / env.num_envs)
-        self._branch_steps = set(self._rng.permutation(buffer.buffer_size)[:n_times].tolist())
+        times = set(self._rng.permutation(buffer.buffer_size)[:n_times].tolist())
 
         def save_and_step(actions: np.ndarray) -> VecEnvStepReturn:
-            if (time := next(times)) in self._branch_steps:
-                self._traveller.save(time)
+            if (time := next(clock)) in times:
+                traveller.save(time)
             return env.step(actions)
 
-        return super()._collect(env, callback, buffer, self._stepper(env, save_and_step))
-
-    def _finish_rollout(self, rollout: Rollout, buffer: RolloutBuffer, callback: BaseCallback) -> bool:
-        super()._finish_rollout(rollout, buffer, callback)
-        times, rows = sorted(self._branch_steps), np.arange(rollout.rewards.size).reshape(rollout.rewards.shape)
+        stepper.step_env = save_and_step
+        if (rollout := super()._collect(env, callback, buffer, stepper)) is None:
+            return None
         shown = self._step_locals(callback)
-        at_the_end, moment = dict(dict.items(callback.locals)), shown.moment  # of the entries, only those stored
-        n_listed = self._n_listed_actions(rollout.inputs.take(rows[times].ravel()))
+        stored_locals, last_step = dict(dict.items(callback.locals)), shown.step
         try:
-            with self._traveller.detour() as step:
-                stepper = self._stepper(self._traveller.env, step)
-                vines = [
-                    self._grow(time, rollout.inputs.take(rows[time]), n_listed, stepper, callback) for time in times
-                ]
+            rollout.extra = self._grow_vine(rollout, sorted(times), traveller, callback)
         except _StopRequestedError:
-            return False
-        shown.moment = moment
-        callback.update_locals(at_the_end)
-        actions, log_proposal, returns = (np.concatenate(part, axis=1) for part in zip(*vines, strict=True))
+            return None
+        # ``on_rollout_end`` sees the end of the trunk.
+        shown.step = last_step
+        callback.update_locals(stored_locals)
+        return rollout
+
+    def _grow_vine(self, rollout: Rollout, times: list[int], traveller: TimeTraveller, callback: BaseCallback) -> Vine:
+        rows = np.arange(rollout.rewards.size).reshape(rollout.rewards.shape)
+        n_listed, branches = self._n_listed_actions(rollout.inputs.take(rows[times].ravel())), []
+        with traveller.detour() as step:
+            stepper = self._stepper(traveller.env, step)
+            for time in times:
+                go_back = partial(traveller.restore, time)
+                branches.append(self._branch(rollout.inputs.take(rows[time]), go_back, n_listed, stepper, callback))
+        actions, log_proposal, returns = (np.concatenate(part, axis=1) for part in zip(*branches, strict=True))
         counts = np.isfinite(log_proposal)
         advantages = returns - returns.mean(axis=0, where=counts)
         if self.normalize_advantage:
             advantages /= advantages.std(where=counts) + 1e-8
-        self._vine = Vine(rows[times].ravel(), actions, log_proposal, advantages)
-        return True
+        return Vine(rows[times].ravel(), actions, log_proposal, advantages)
+
+    def _check_users_rollout(self) -> None:
+        self._current_vine()
+
+    def _current_vine(self) -> Vine:
+        if self._rollout is None:
+            raise RuntimeError("VineTRPO.train() needs the branches that its own collect_rollouts() makes")
+        return self._rollout.extra
 
     def _judged_inputs(self, batch: Batch) -> Inputs:
-        if self._vine is None:
-            raise RuntimeError("VineTRPO.train() needs the branches that collect_rollouts() makes")
-        states = batch.inputs.take(np.tile(self._vine.rows, len(self._vine.actions)))
-        return join([batch.inputs, states._replace(actions=merge_leading(self._vine.actions))])
+        vine = self._current_vine()
+        states = batch.inputs.take(np.tile(vine.rows, len(vine.actions)))
+        return join([batch.inputs, states._replace(actions=merge_leading(vine.actions))])
 
     def _surrogate(self, batch: Batch, log_prob: np.ndarray) -> tuple[float, np.ndarray]:
-        assert self._vine is not None
-        value, gradients = self._vine.surrogate(log_prob[len(batch) :])
+        value, gradients = self._current_vine().surrogate(log_prob[len(batch) :])
         return value, np.pad(gradients, (len(batch), 0))
 
     def _legal(self, inputs: Inputs) -> np.ndarray:
@@ -170,16 +177,16 @@ class VineTRPO(TRPO):
         tries = [Decision(actions[:, None], outputs) for actions in np.where(counts, listed, listed[0])]
         return tries, np.where(counts, 0.0, np.inf)
 
-    def _grow(
-        self, time: int, inputs: Inputs, n_listed: int, stepper: Stepper, callback: BaseCallback
+    def _branch(
+        self, inputs: Inputs, go_back: Callable[[], None], n_listed: int, stepper: Stepper, callback: BaseCallback
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Branch from every env's state at ``time``. Return the first actions, their log q and their returns."""
+        """Branch from the states that ``go_back`` restores. Return the first actions, their log q and their returns."""
         tries, log_proposal = self._first_decisions(inputs, n_listed)
         # Common random numbers: the policy's noise is shared here, and the env's generator is in the snapshot.
         noise = self._current_backend().family.noise(self._rng, self.branch_length - 1, self.n_envs)
         returns = []
         for decision in tries:
-            self._traveller.restore(time)
+            go_back()
             returns.append(self._branch_returns(inputs, decision, noise, stepper, callback))
         return np.stack([each.actions for each in tries]), log_proposal, np.stack(returns)
 
@@ -188,6 +195,7 @@ class VineTRPO(TRPO):
     ) -> np.ndarray:
         """Take the ``decision`` and then follow the policy. Return each env's discounted return."""
         returns, discounts, shown = np.zeros(self.n_envs), np.ones(self.n_envs), self._step_locals(callback)
+        scaler = self._active_reward_scaler()
         # Callbacks count episodes by ``dones``, and a branch's end is no episode's.
         no_dones = np.zeros(self.n_envs, dtype=bool)
         for index in range(self.branch_length):
@@ -197,7 +205,8 @@ class VineTRPO(TRPO):
             if not callback.on_step():
                 raise _StopRequestedError
 
-            returns += discounts * step.rewards.astype(np.float32)  # as the rollout buffer holds them
+            rewards = step.rewards.astype(np.float32)  # as the rollout buffer holds them
+            returns += discounts * (rewards if scaler is None else scaler.scale(rewards))
             discounts *= self.gamma
             if stepper.ended:
                 if truncations := stepper.cut_short(inputs, step):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.data.observations import stack
+from sb3_extra.vec_env._vec_normalize import statistics_restorer
 
 
 class NonFiniteInputError(ValueError):
@@ -50,12 +50,7 @@ class InputGuard:
 
     def __init__(self, normalizer: VecNormalize | None) -> None:
         self._normalizer = normalizer
-        self._statistics: list[tuple[RunningMeanStd, dict[str, Any]]] = []
-        if normalizer is not None:
-            observed = vars(normalizer).get("obs_rms", {})
-            running = [normalizer.ret_rms, *(observed.values() if isinstance(observed, dict) else [observed])]
-            # An update replaces the arrays, so holding on to them is a snapshot.
-            self._statistics = [(each, dict(vars(each))) for each in running]
+        self._restore_statistics = statistics_restorer(normalizer)
 
     def check(
         self,
@@ -79,6 +74,5 @@ class InputGuard:
                 if (final := infos[env].get("terminal_observation")) is not None:
                     check_finite("final observation", stack([final]), timestep, env)
         except NonFiniteInputError:
-            for running, state in self._statistics:
-                vars(running).update(state)
+            self._restore_statistics()
             raise

@@ -47,7 +47,7 @@ class Stepper:
     def __init__(
         self, env: VecEnv, squashed: bool = False, step: StepFunction | None = None, use_masking: bool = False
     ) -> None:
-        self._squashed, self._step = squashed, step or env.step
+        self._squashed, self.step_env = squashed, step or env.step
         self._adapter = SpaceAdapter(env.observation_space, env.action_space)
         self._guard = InputGuard(unwrap_vec_normalize(env))
         self.masks = MaskReader(env) if use_masking else None
@@ -76,7 +76,7 @@ class Stepper:
     def step(self, actions: np.ndarray, timestep: int, state: Any = None) -> Step:
         """Take a policy's actions, after which it remembers ``state``. ``timestep`` is the count after this step."""
         clipped_actions = self._adapter.actions(actions, self._squashed)
-        new_obs, rewards, dones, infos = self._step(clipped_actions)
+        new_obs, rewards, dones, infos = self.step_env(clipped_actions)
         self.timestep, self.ended = timestep, dones.nonzero()[0].tolist()
         if state is not None:
             self.state, self.starts = state, dones.astype(bool)

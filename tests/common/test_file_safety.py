@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from sb3_extra import ACER
-from sb3_extra.common.files import read_model_header, safe_writer
+from sb3_extra.saving.files import read_model_header, safe_writer
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sb3_extra.deep_ga import CnnPolicy, MlpPolicy, _genome
 from sb3_extra.deep_ga._genome import Blueprint, Decoder, Individual, founder, mutation
 from sb3_extra.deep_ga._parameters import make_blueprint, read_weights, write_weights
-from sb3_extra.deep_ga._stage import Job
+from sb3_extra.deep_ga._stage import Episode
 from tests.deep_ga.helpers import small_ga
 from tests.helpers import VECTOR, SmallExtractor, weights
 
@@ -49,7 +49,7 @@ def long_genome(generations):
 
 
 def test_a_genome_of_1000_generations_is_under_20_kb_on_the_wire():
-    assert 12_000 < len(pickle.dumps(Job(Individual(long_genome(1000)), 2**31))) < 13_000
+    assert 12_000 < len(pickle.dumps(Episode(Individual(long_genome(1000)), 2**31))) < 13_000
 
 
 def test_a_child_costs_one_mutation_however_old_its_line(monkeypatch):

@@ -12,7 +12,7 @@ from sb3_extra.deep_ga._elite import Contestant, Score
 from sb3_extra.deep_ga._genome import Individual, founder
 from sb3_extra.deep_ga._novelty import blend, extend_archive, novelty
 from sb3_extra.deep_ga._population import Population, Selection, best_first
-from sb3_extra.deep_ga._stage import Outcome, Stage
+from sb3_extra.deep_ga._stage import EpisodeResult, Stage
 
 A, B, C, D, E = map(founder, range(5))
 RNG = np.random.default_rng(0)
@@ -22,7 +22,7 @@ def played(genomes, returns, lengths=1):
     """A stage with one return, or a row of them, for each genome."""
     stage = Stage([Individual(each) for each in genomes], np.zeros_like(returns, int).reshape(len(genomes), -1))
     scores = map(Score, np.ravel(returns), np.broadcast_to(lengths, np.shape(returns)).ravel())
-    stage.progress.outcomes.update(enumerate(map(Outcome, scores)))
+    stage.progress.outcomes.update(enumerate(map(EpisodeResult, scores)))
     return stage
 
 

@@ -58,7 +58,7 @@ class Pool:
     :param backend: Where the workers run. The pool closes it.
     :param n_workers: How many.
     :param timeout: Seconds after which a task counts as stalled, or None.
-    :param setup: Returns the pickled ``Setup`` for a worker that starts now.
+    :param setup: Returns the pickled ``WorkerSetup`` for a worker that starts now.
     """
 
     def __init__(self, backend: Backend, n_workers: int, timeout: float | None, setup: Callable[[], bytes]) -> None:

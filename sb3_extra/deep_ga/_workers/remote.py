@@ -9,12 +9,12 @@ import cloudpickle
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.deep_ga._evaluator import Conditions, Ticks
+from sb3_extra.deep_ga._evaluator import StageConditions, Ticks
 from sb3_extra.deep_ga._genome import Decoder
-from sb3_extra.deep_ga._stage import Job, Progress
+from sb3_extra.deep_ga._stage import Episode, Progress
 from sb3_extra.deep_ga._workers.pool import Backend, Pool
 from sb3_extra.deep_ga._workers.process import ProcessBackend
-from sb3_extra.deep_ga._workers.worker import Setup, Task
+from sb3_extra.deep_ga._workers.worker import Task, WorkerSetup
 from sb3_extra.vec_env._monitors import EpisodeLog
 from sb3_extra.vec_env._stepper import Step
 
@@ -31,7 +31,7 @@ def make_backend(name: str, ray_address: str | None, n_workers: int) -> Backend:
 class _Telling:
     """The jobs of the task whose report is being told, and how many of its steps the model has heard of."""
 
-    jobs: dict[int, Job]
+    jobs: dict[int, Episode]
     n_told: int = 0
 
 
@@ -74,14 +74,18 @@ class RemoteEvaluator:
     :param timeout: Seconds after which a worker counts as stalled, or None.
     """
 
-    def __init__(self, env: VecEnv, setup: Setup, backend: Backend, n_workers: int, timeout: float | None) -> None:
+    def __init__(
+        self, env: VecEnv, setup: WorkerSetup, backend: Backend, n_workers: int, timeout: float | None
+    ) -> None:
         self._setup = setup
         self._pool = Pool(backend, n_workers, timeout, self._pickled_setup)
         self._ticker = _Ticker(env.num_envs)
         self._n_envs = env.num_envs
         self._log = EpisodeLog(env)
 
-    def play(self, jobs: Mapping[int, Job], decoder: Decoder, conditions: Conditions, progress: Progress) -> Ticks:
+    def play(
+        self, jobs: Mapping[int, Episode], decoder: Decoder, conditions: StageConditions, progress: Progress
+    ) -> Ticks:
         self._setup = replace(self._setup, decoder=decoder)
         # Whole ticks, so that a task that stops at the budget has also brought the model's count to it.
         steps_left, parents = self._n_envs * np.ceil(conditions.steps_left / self._n_envs), tuple(decoder.known)
@@ -91,17 +95,17 @@ class RemoteEvaluator:
         ]
         for telling, report in zip(tellings, self._pool.run(tasks), strict=True):
             self._telling = telling
-            for position, job, outcome, info in report.episodes:
-                if job not in progress.outcomes:
+            for position, job, result, info in report.episodes:
+                if job not in progress.results:
                     yield from self._ticker.advance(telling, position)
-                    progress.outcomes[job] = outcome
+                    progress.results[job] = result
                     self._ticker.end_episode({**info, "episode": self._log.add(info["episode"])})
             yield from self._ticker.advance(telling, report.n_steps)
 
     def pause(self) -> _Telling:
         return self._telling
 
-    def _share_out(self, jobs: Mapping[int, Job], progress: Progress) -> list[_Telling]:
+    def _share_out(self, jobs: Mapping[int, Episode], progress: Progress) -> list[_Telling]:
         """
         Cut the jobs into tasks, without regard to the number of workers, so that the steps counted do not depend on it.
 

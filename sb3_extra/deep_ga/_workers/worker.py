@@ -13,10 +13,10 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
-from sb3_extra.deep_ga._evaluator import Conditions, LocalEvaluator, Rules
+from sb3_extra.deep_ga._evaluator import LocalEvaluator, PlaySettings, StageConditions
 from sb3_extra.deep_ga._genome import Decoder, Genome
 from sb3_extra.deep_ga._policies import MlpPolicy
-from sb3_extra.deep_ga._stage import Job, Outcome, Progress
+from sb3_extra.deep_ga._stage import Episode, EpisodeResult, Progress
 
 EnvFactory = Callable[[], gym.Env | VecEnv]
 
@@ -25,31 +25,31 @@ _RELAYED_KEYS = ("episode", "is_success", "TimeLimit.truncated")
 
 
 @dataclass(frozen=True)
-class Setup:
+class WorkerSetup:
     """
     All that a worker is told once, at its start. Only here do weights travel.
 
     :param env_factory: Builds its env.
     :param policy: The network, for its structure and its buffers.
-    :param rules: How to play.
+    :param settings: How to play.
     :param decoder: Holds the present parents, so that a worker that joins late need not replay their history.
-    :param normalization: The attributes of the model's ``VecNormalize``, if it has one.
+    :param vec_normalize: The attributes of the model's ``VecNormalize``, if it has one.
     """
 
     env_factory: EnvFactory
     policy: MlpPolicy
-    rules: Rules
+    settings: PlaySettings
     decoder: Decoder
-    normalization: dict[str, Any]
+    vec_normalize: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Task:
     """Episodes to play, and the parents whose weights to hold from now on."""
 
-    jobs: dict[int, Job]
+    jobs: dict[int, Episode]
     parents: tuple[Genome, ...]
-    conditions: Conditions
+    conditions: StageConditions
 
 
 class Played(NamedTuple):
@@ -57,7 +57,7 @@ class Played(NamedTuple):
 
     position: int
     job: int
-    outcome: Outcome
+    result: EpisodeResult
     info: dict[str, Any]
 
 
@@ -95,11 +95,11 @@ class Failure:
         return error
 
 
-def _build_env(setup: Setup) -> VecEnv:
+def _build_env(setup: WorkerSetup) -> VecEnv:
     env = setup.env_factory()
     if not isinstance(env, gym.Env | VecEnv):
         raise ValueError(f"env_factory returned {env!r}: it must return a gymnasium.Env or a VecEnv")
-    settings = setup.normalization
+    settings = setup.vec_normalize
     normalizer = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
     if normalizer is not None and (not settings or normalizer.norm_obs != settings["norm_obs"]):
         raise ValueError("the env from env_factory has a VecNormalize that the model's env does not have")
@@ -133,7 +133,7 @@ class Worker:
         th.set_num_threads(1)
         setup = pickle.loads(pickled_setup)
         self._decoder = setup.decoder
-        self._evaluator = LocalEvaluator(_build_env(setup), setup.policy, setup.rules)
+        self._evaluator = LocalEvaluator(_build_env(setup), setup.policy, setup.settings)
         return self._evaluator.env.num_envs
 
     def play(self, task: Task) -> Report:
@@ -142,10 +142,10 @@ class Worker:
         progress, episodes = Progress(), []
         for step in evaluator.play(task.jobs, self._decoder, task.conditions, progress):
             for ending in sorted(evaluator.endings, key=lambda each: each.slot):
-                outcome, info = progress.outcomes[ending.job], step["infos"][ending.slot]
+                result, info = progress.results[ending.job], step["infos"][ending.slot]
                 relayed = {key: info[key] for key in _RELAYED_KEYS if key in info}
-                relayed.setdefault("episode", {"r": round(outcome.score.total_reward, 6), "l": ending.length})
-                episodes.append(Played(n_steps + ending.slot, ending.job, outcome, relayed))
+                relayed.setdefault("episode", {"r": round(result.score.total_reward, 6), "l": ending.length})
+                episodes.append(Played(n_steps + ending.slot, ending.job, result, relayed))
             n_steps += evaluator.env.num_envs
             if n_steps >= task.conditions.steps_left:
                 break

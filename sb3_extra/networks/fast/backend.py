@@ -1,7 +1,6 @@
 """The NumPy backend, for plain MLP policies on the CPU."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,20 +20,21 @@ from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.masks import mask_logits
 from sb3_extra.data.rollout import Decision
 from sb3_extra.networks.backend import Backend, ForwardPass, Linearization, Network
+from sb3_extra.networks.customisation import critic_heads
 from sb3_extra.networks.distributions import BernoulliFamily
 from sb3_extra.networks.fast.adam import LazyAdam
-from sb3_extra.networks.fast.features import features
+from sb3_extra.networks.fast.features import Features
 from sb3_extra.networks.fast.flat import FlatParameters, set_gradients, split_like
 from sb3_extra.networks.fast.mlp import Mlp
 from sb3_extra.networks.fast.obstacles import (
     input_obstacle,
     mlp_obstacle,
     module_obstacle,
-    optimizer_obstacle,
 )
 from sb3_extra.networks.fast.predictor import torch_noise
 from sb3_extra.networks.fast.spreads import Spread, StateDependentSpread
 from sb3_extra.networks.memory import state_shape
+from sb3_extra.networks.normalizer import normalizer_of
 from sb3_extra.networks.sb3_distributions import draw_exploration, family_of
 
 _GAUSSIANS = DiagGaussianDistribution, StateDependentNoiseDistribution
@@ -42,7 +42,9 @@ _DISTRIBUTIONS = CategoricalDistribution, MultiCategoricalDistribution, Bernoull
 
 
 def layer_parameters(modules: list[nn.Module]) -> list[th.Tensor]:
-    return [parameter for module in modules for parameter in module._parameters.values() if parameter is not None]
+    """Return weight, bias, weight, bias and so on. A layer's own order is the reverse once it has been pruned."""
+    found = (module._parameters.get(name) for module in modules for name in ("weight", "bias"))
+    return [parameter for parameter in found if parameter is not None]
 
 
 class FastNetwork(Network):
@@ -58,7 +60,7 @@ class FastNetwork(Network):
     def __init__(
         self, policy: ActorCriticPolicy, modules: list[nn.Module], parameters: list[th.Tensor], values: np.ndarray
     ) -> None:
-        self.features = partial(features, policy.observation_space)
+        self.features = Features(policy)
         self.adam = LazyAdam(policy.optimizer, parameters, values)
         self.mlp, self._gives_actions = Mlp(modules), modules[-1] is policy.action_net
         self._parameters, self._values = parameters, values
@@ -160,13 +162,14 @@ class FastPass(ForwardPass):
 
 
 def _stacks(policy: ActorCriticPolicy) -> dict[str, tuple[list[nn.Module], list[th.Tensor]]]:
-    """The layers and the parameters of each MLP: the actor, the critic, and ACER's advantage network."""
+    """The layers and the parameters of each MLP: the actor, the critic, and any further head of the critic."""
     layers = {
         "actor": [*policy.mlp_extractor.policy_net, policy.action_net],
         "critic": [*policy.mlp_extractor.value_net, policy.value_net],
     }
-    if (network := policy._modules.get("advantage_net")) is not None:
-        layers["advantage_net"] = list(network) if type(network) is nn.Sequential else [network]
+    for name in critic_heads(policy)[1:]:
+        if (head := policy._modules.get(name)) is not None:
+            layers[name] = list(head) if type(head) is nn.Sequential else [head]
     stacks = {name: (modules, layer_parameters(modules)) for name, modules in layers.items()}
     if isinstance(policy.action_dist, _GAUSSIANS):
         stacks["actor"][1].append(policy.log_std)
@@ -175,7 +178,9 @@ def _stacks(policy: ActorCriticPolicy) -> dict[str, tuple[list[nn.Module], list[
 
 def _identify(policy: ActorCriticPolicy) -> list[object]:
     members = (each for stack in _stacks(policy).values() for group in stack for each in group)
-    return [policy, policy.optimizer, policy.action_dist, *members]
+    normalizer = normalizer_of(policy)
+    statistics = () if normalizer is None else normalizer._buffers.values()
+    return [policy, policy.optimizer, policy.action_dist, *members, *statistics]
 
 
 class FastBackend(Backend):
@@ -186,7 +191,7 @@ class FastBackend(Backend):
 
     def __init__(self, policy: ActorCriticPolicy) -> None:
         self.policy, self.family, self._identity = policy, family_of(policy.action_dist), _identify(policy)
-        stacks = _stacks(policy)
+        self._normalizer, stacks = normalizer_of(policy), _stacks(policy)
         self.flat = flat = FlatParameters(each for _, parameters in stacks.values() for each in parameters)
         self.adam = LazyAdam(policy.optimizer, flat.parameters, flat.values)
         self.heads: dict[str, FastNetwork] = {}
@@ -199,16 +204,9 @@ class FastBackend(Backend):
         self.actor, self.critic = self.heads["actor"], self.heads["critic"]
 
     @staticmethod
-    def obstacle(policy: ActorCriticPolicy, steps_optimizer: bool = True) -> str | None:
-        """
-        Return why this class would not compute exactly what torch does for a stock ``policy``, or None if it would.
-
-        :param steps_optimizer: Whether ``step`` will be used. If not, any optimiser will do.
-        """
-        if reason := input_obstacle(
-            policy.observation_space,
-            (policy.features_extractor, policy.pi_features_extractor, policy.vf_features_extractor),
-        ):
+    def obstacle(policy: ActorCriticPolicy) -> str | None:
+        """Return why this class would not compute what torch does for a stock ``policy``, or None if it would."""
+        if reason := input_obstacle(policy):
             return reason
         if state_shape(policy):
             return "the policy is recurrent"
@@ -223,10 +221,7 @@ class FastBackend(Backend):
         for modules, _ in stacks:
             if reason := mlp_obstacle(modules):
                 return reason
-        parameters = [each for _, stack in stacks for each in stack]
-        if reason := module_obstacle(policy, parameters):
-            return reason
-        return optimizer_obstacle(policy.optimizer, parameters) if steps_optimizer else None
+        return module_obstacle(policy, [each for _, stack in stacks for each in stack])
 
     def refresh(self, policy: ActorCriticPolicy) -> bool:
         """Catch up with a replaced optimiser state. Return False if more changed, and this must be built anew."""
@@ -242,7 +237,7 @@ class FastBackend(Backend):
         self.critic.adam.show_gradient()
 
     def is_bound(self) -> bool:
-        return self.flat.is_bound()
+        return self.flat.is_bound() and normalizer_of(self.policy) is self._normalizer
 
     def explore(self, rng: np.random.Generator, n_envs: int) -> None:
         draw_exploration(self.policy, rng, n_envs)

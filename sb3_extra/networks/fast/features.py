@@ -1,10 +1,13 @@
-"""SB3's preprocessing and flattening of observations that hold no image."""
+"""SB3's preprocessing and flattening of observations that hold no image, after the policy's normaliser."""
 
 from functools import cache
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+
+from sb3_extra.networks.normalizer import normalizer_of
 
 
 @cache
@@ -13,12 +16,12 @@ def _one_hot_columns(sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     return np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(size) for size in sizes])
 
 
-def features(space: spaces.Space, observations: Any) -> np.ndarray:
-    """Return a batch of observations, counted from zero, as an MLP's float32 input."""
+def flattened(space: spaces.Space, observations: Any) -> np.ndarray:
+    """Return a batch of observations, counted from zero, as rows of float32 numbers."""
     if type(space) is spaces.Box and observations.ndim == 2:  # the usual case, at every env step
         return observations.astype(np.float32, copy=False)
     if isinstance(space, spaces.Dict):
-        return np.concatenate([features(part, observations[key]) for key, part in space.spaces.items()], axis=1)
+        return np.concatenate([flattened(part, observations[key]) for key, part in space.spaces.items()], axis=1)
     rows = observations.reshape(len(observations), -1)
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
         parts, values = _one_hot_columns(tuple(space.nvec.tolist()) if space.shape else (space.n,))  # type: ignore[union-attr]
@@ -27,3 +30,14 @@ def features(space: spaces.Space, observations: Any) -> np.ndarray:
             raise ValueError(f"an observation is not in {space}")
         rows = codes
     return rows.astype(np.float32, copy=False)
+
+
+class Features:
+    """Turns a batch of observations, counted from zero, into the input of a policy's MLPs."""
+
+    def __init__(self, policy: BasePolicy) -> None:
+        self._space, normalizer = policy.observation_space, normalizer_of(policy)
+        self.scaling = None if normalizer is None else normalizer.scaling()
+
+    def __call__(self, observations: Any) -> np.ndarray:
+        return flattened(self._space, observations if self.scaling is None else self.scaling(observations))

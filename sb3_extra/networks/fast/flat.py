@@ -18,9 +18,10 @@ class FlatParameters:
         self.sizes = [parameter.numel() for parameter in self.parameters]
         self.values = np.empty(sum(self.sizes), dtype=np.float32)
         self.gradient = np.zeros_like(self.values)
-        for parameter, view in zip(self.parameters, self.split(self.values), strict=True):
-            view[...] = parameter.detach().numpy()
-            parameter.data = th.from_numpy(view)
+        with th.inference_mode(False):  # or a caller's inference mode would leave weights that cannot be trained
+            for parameter, view in zip(self.parameters, self.split(self.values), strict=True):
+                view[...] = parameter.detach().numpy()
+                parameter.data = th.from_numpy(view)
         self._addresses = self._current_addresses()
 
     def _current_addresses(self) -> list[int]:

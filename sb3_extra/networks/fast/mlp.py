@@ -33,15 +33,12 @@ class Mlp:
         layers = [module for module in modules if isinstance(module, nn.Linear)]
         self._weights = [layer.weight.detach().numpy() for layer in layers]
         biases = [layer.bias.detach().numpy() for layer in layers]
-        self._modules, self._activations = modules, modules[1::2]
+        self._activations = modules[1::2]
         *hidden, self._last = zip([weight.T for weight in self._weights], biases, strict=True)
         self._hidden = [
             (*layer, ACTIVATIONS[type(module)].apply, module)
             for layer, module in zip(hidden, self._activations, strict=True)
         ]
-
-    def __reduce__(self) -> tuple[type, tuple[Sequence[nn.Module]]]:
-        return Mlp, (self._modules,)  # neither views nor lambdas pickle
 
     def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return the outputs for a float32 batch, and the trace that the products need."""

@@ -1,17 +1,20 @@
 """What keeps a network or an optimiser off the fast path. Each function returns the reason in words, or None."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 from torch.nn.modules import module as torch_module
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
+from sb3_extra.data.spaces import space_parts
+from sb3_extra.networks.extractors import AnyKeyExtractor, extractors_of, only_flattens
 from sb3_extra.networks.fast.activations import ACTIVATIONS
+from sb3_extra.networks.normalizer import HOOK_KEY, normalizer_of
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _METHODS = frozenset(
@@ -29,18 +32,20 @@ _METHODS = frozenset(
 )
 
 
-def input_obstacle(space: spaces.Space, extractors: Sequence[Any]) -> str | None:
-    """None if ``features`` gives what SB3's preprocessing and ``extractors`` would."""
-    parts: dict[Any, Any] = space.spaces if isinstance(space, spaces.Dict) else {None: space}
+def input_obstacle(policy: BasePolicy) -> str | None:
+    """None if ``Features`` gives what SB3's preprocessing, the policy's normaliser and its extractors would."""
+    space, extractors, normalizer = policy.observation_space, extractors_of(policy), normalizer_of(policy)
+    expected = (CombinedExtractor, AnyKeyExtractor) if isinstance(space, spaces.Dict) else (FlattenExtractor,)
     for extractor in extractors:
-        if type(extractor) is not (FlattenExtractor if None in parts else CombinedExtractor):
+        if type(extractor) not in expected:
             return f"the features extractor is {type(extractor).__name__}"
-    if any(map(is_image_space, parts.values())):
+    if any(map(is_image_space, space_parts(space).values())):
         return "the observations are images"
     for extractor in extractors:
-        layers = getattr(extractor, "extractors", None) or {None: extractor.flatten}
-        if list(layers) != list(parts) or any(type(layer) is not nn.Flatten for layer in layers.values()):
+        if not only_flattens(extractor, space):
             return f"the {type(extractor).__name__} does more than flatten"
+        if extractor._forward_pre_hooks.get(HOOK_KEY) != (normalizer and normalizer.before_extractor):
+            return f"the {type(extractor).__name__} does not use the policy's normaliser"
     return None
 
 
@@ -56,6 +61,10 @@ def mlp_obstacle(modules: Sequence[nn.Module]) -> str | None:
     return None
 
 
+def _has_users_hook(module: nn.Module) -> bool:
+    return any(key != HOOK_KEY for kind in _HOOKS for key in getattr(module, kind))
+
+
 def module_obstacle(root: nn.Module, expected: Sequence[th.Tensor]) -> str | None:
     """None if nothing intercepts calls to ``root``, and ``expected`` are just its parameters, all trainable."""
     if any(getattr(torch_module, f"_global{kind}") for kind in _HOOKS):
@@ -63,7 +72,7 @@ def module_obstacle(root: nn.Module, expected: Sequence[th.Tensor]) -> str | Non
     held: set[int] = set()
     for module in root.modules():
         attributes = vars(module)
-        if any(map(attributes.get, _HOOKS)):
+        if any(map(attributes.get, _HOOKS)) and _has_users_hook(module):
             return f"a {type(module).__name__} has a hook"
         if not _METHODS.isdisjoint(attributes):
             return f"a method of a {type(module).__name__} was replaced"
@@ -82,8 +91,9 @@ def module_obstacle(root: nn.Module, expected: Sequence[th.Tensor]) -> str | Non
     return None
 
 
-def optimizer_obstacle(optimizer: th.optim.Optimizer, parameters: Sequence[th.Tensor]) -> str | None:
-    """None if ``FlatAdam`` takes the steps that ``optimizer`` would on ``parameters``."""
+def optimizer_obstacle(policy: BasePolicy) -> str | None:
+    """None if ``FlatAdam`` takes the steps that the policy's optimiser would."""
+    optimizer, parameters = policy.optimizer, policy.parameters()
     if type(optimizer) is not th.optim.Adam:
         return f"the optimiser is {type(optimizer).__name__}"
     group, *others = optimizer.param_groups

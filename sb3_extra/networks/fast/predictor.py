@@ -36,7 +36,7 @@ class _Watch:
         modules = list(root.modules())
         self._by_value: list[Any] = [
             vars(root),
-            *filter(None, chain.from_iterable((each._modules, each._parameters) for each in modules)),
+            *filter(None, chain.from_iterable((each._modules, each._parameters, each._buffers) for each in modules)),
         ]
         # A new hook, or a method that is set on an object, adds an entry to one of these.
         self._by_size: list[Any] = [
@@ -68,9 +68,6 @@ class Predictor:
         policy.set_training_mode(False)
         self._policy, self._choose, self._watch = policy, choose, _Watch(policy)
         self._adapter = SpaceAdapter(policy.observation_space, policy.action_space)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a copy would watch the original's policy
 
     def is_for(self, policy: BasePolicy) -> bool:
         return policy is self._policy and self._watch.is_unchanged()

@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_zoo3.utils import ALGOS
 
+from sb3_extra.saving import migrations
 from sb3_extra.zoo._commands.scripts import train_parser, train_with
 from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo._flags import import_packages
@@ -63,8 +64,9 @@ def _newest_models(final: Path, normalized: bool) -> dict[Path, checkpoints.Mome
 
 
 def _is_finished(moment: checkpoints.Moment, flags: dict[str, Any], settings: dict[str, Any]) -> bool:
-    budget = flags["n_timesteps"] if flags.get("n_timesteps", 0) > 0 else settings["n_timesteps"]
-    return moment.finished if moment.is_recorded else moment.timesteps >= budget
+    if moment.is_recorded:
+        return moment.finished
+    return migrations.unrecorded_run_is_finished(moment.timesteps, flags, settings)
 
 
 def _starting_point(models: dict[Path, checkpoints.Moment]) -> Path | None:

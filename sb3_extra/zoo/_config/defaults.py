@@ -27,24 +27,19 @@ def observation_space(env_id: str, settings: dict[str, Any]) -> spaces.Space:
 
 
 def fitted(settings: dict[str, Any], space: spaces.Space) -> dict[str, Any]:
-    """Return the keys to change: the policy that fits, and normalisation of only what can be normalised."""
+    """Return the keys to change: the policy that fits, and a wrapper that flattens what no policy takes."""
     changes: dict[str, Any] = {}
     parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
     is_nested = any(isinstance(part, spaces.Dict | spaces.Tuple) for part in parts.values())
     if is_nested and space.is_np_flattenable:
         changes["env_wrapper"] = [*wrappers_of(settings, "env_wrapper"), _FLATTEN]
         space = spaces.flatten_space(space)
-        parts = {"": space}
+        if np.dtype(space.dtype).kind != "f":  # one-hot codes, which only look like measurements
+            changes["norm_obs"] = False
     if isinstance(space, spaces.Dict):
         changes["policy"] = "MultiInputPolicy"
     elif _needs_cnn(space):
         changes["policy"] = "CnnPolicy"
-
-    is_one_hot = is_nested and np.dtype(space.dtype).kind != "f"
-    keys = [key for key, part in parts.items() if isinstance(part, spaces.Box) and not (_needs_cnn(part) or is_one_hot)]
-    if len(keys) < len(parts) and (normalize := settings.get("normalize")):
-        asked = normalize if isinstance(normalize, dict) else {}
-        changes["normalize"] = {**asked, **({"norm_obs_keys": keys} if keys else {"norm_obs": False})}
     return changes
 
 

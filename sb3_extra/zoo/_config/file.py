@@ -37,6 +37,10 @@ class Entry:
         self.origins.update(dict.fromkeys(values, origin))
         self.open_keys -= set(values)
 
+    def remove(self, keys: Collection[str]) -> None:
+        self.values = {key: value for key, value in self.values.items() if key not in keys}
+        self.open_keys -= set(keys)
+
     def error(self, key: str, cause: object) -> UsageError:
         return UsageError(f"{self.origins.get(key, self.source)}: {key}: {cause}")
 

@@ -46,7 +46,7 @@ def find_entry(algo: str, env_id: str, conf_file: str | None = None, settings: C
     source = next((file for name in names for file in files if name in entry_names(file)), config)
     entry = read_entry(source, names, settings)
     if entry.name == "default" and Path(source) != zoo_config(parent):  # That one is the user's, in a Zoo checkout.
-        entry.open_keys = frozenset({"policy", "normalize"})
+        entry.open_keys = frozenset({"policy", "norm_obs"})
     return entry
 
 

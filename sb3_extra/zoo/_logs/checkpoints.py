@@ -23,7 +23,10 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extra.common.files import damage_named, safe_writer, whole_archive
+from sb3_extra.networks.normalizer import normalizer_of
+from sb3_extra.networks.tensors import to_numpy
+from sb3_extra.saving import migrations
+from sb3_extra.saving.files import damage_named, safe_writer, whole_archive
 from sb3_extra.zoo._errors import UsageError, warn
 from sb3_extra.zoo._logs.folders import subfolder_of, write_bytes
 
@@ -66,7 +69,7 @@ def read_moment(model: Path) -> Moment:
     with model.open("rb") as file, damage_named(model, "a saved model"), whole_archive(file) as archive:
         if _MEMBER in archive.namelist():
             return Moment(**json.loads(archive.read(_MEMBER)))
-        return Moment(int(json.loads(archive.read("data"))["num_timesteps"]), is_recorded=False)
+        return Moment(**migrations.unrecorded_checkpoint(archive))
 
 
 def periodic_name(timesteps: int) -> str:
@@ -87,6 +90,13 @@ def running_moments(normalizer: VecNormalize | None) -> list[np.ndarray]:
     observed = vars(normalizer).get("obs_rms", {})
     running = [*(observed.values() if isinstance(observed, dict) else [observed]), normalizer.ret_rms]
     return [np.asarray(value, np.float64) for each in running for value in (each.mean, each.var, each.count)]
+
+
+def learned_numbers(model: BaseAlgorithm) -> list[np.ndarray]:
+    """Return the policy's weights, and the statistics of its own normaliser and of the env's."""
+    own = normalizer_of(model.policy)
+    statistics = [] if own is None else [to_numpy(each) for each in own.buffers()]
+    return [model.policy.parameters_to_vector(), *statistics, *running_moments(model.get_vec_normalize_env())]
 
 
 def digest(normalizer: VecNormalize | None) -> str | None:
@@ -133,10 +143,9 @@ def find_statistics(model: Path) -> Path | None:
 
 
 def _statistics_by_name(model: Path) -> Path | None:
-    names = dict.fromkeys([f"{model.stem}.pkl", FINAL_STATISTICS])
     folders = [path.parent for path in sorted(model.parent.glob(f"*/{FINAL_STATISTICS}"))]
     folders = [subfolder] if (subfolder := subfolder_of(model.parent)) else folders
-    found = next((folder / name for name in names for folder in folders if (folder / name).is_file()), None)
+    found = migrations.unrecorded_statistics(model, folders)
     if found is not None and found.name == FINAL_STATISTICS != _statistics_name(model):
         warn(f"{model} has no statistics of its own; using {found}, which may be of another moment")
     return found

@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 import yaml
 
-from sb3_extra.common.files import damage_named, safe_writer
+from sb3_extra.saving.files import damage_named, safe_writer
 from sb3_extra.zoo._errors import UsageError, warn
 
 

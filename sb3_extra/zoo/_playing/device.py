@@ -6,9 +6,6 @@ from typing import Any
 
 from stable_baselines3.common.utils import get_device
 
-from sb3_extra.deep_ga import DeepGA
-from sb3_extra.deep_ga._actors import fast_path_obstacle
-
 
 def pick_device(on_cpu: Callable[[], Any]) -> str:
     """
@@ -21,8 +18,7 @@ def pick_device(on_cpu: Callable[[], Any]) -> str:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The real model will give them.
         model = on_cpu()
-    is_ga = isinstance(model, DeepGA)
-    if fast_path_obstacle(model.policy, model.fast_path) if is_ga else model._obstacle(model.policy):
+    if model._fast_path_obstacle():
         return "auto"
     print(f"Using the CPU, where this policy takes the fast path; --device {accelerator.type} overrides that")
     return "cpu"

@@ -12,9 +12,9 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
-from sb3_extra.common.files import damage_named
 from sb3_extra.deep_ga import DeepGA
-from sb3_extra.zoo._logs.checkpoints import digest
+from sb3_extra.saving.files import damage_named
+from sb3_extra.zoo._logs.checkpoints import learned_numbers
 from sb3_extra.zoo._logs.folders import write_bytes
 from sb3_extra.zoo._playing.masking import acting_in
 
@@ -107,7 +107,7 @@ class Evaluation(EvalCallback):
         """Play, unless this is the GA and its policy is the one that played last: a generation can be long."""
         normalizer, player = self.model.get_vec_normalize_env(), None
         if isinstance(self.model, DeepGA):
-            player = (self.model.policy.parameters_to_vector().tobytes(), digest(normalizer))
+            player = [each.tobytes() for each in learned_numbers(self.model)]
         if player is None or self._last is None or self._last[0] != player:
             if normalizer is not None:
                 sync_envs_normalization(self.training_env, self.eval_env)

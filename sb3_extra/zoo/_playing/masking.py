@@ -5,6 +5,7 @@ from typing import Any
 from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.vec_env._masks import offers_masks
 from sb3_extra.zoo._errors import UsageError
 
@@ -24,6 +25,8 @@ class _Masked:
 
 def acting_in(env: VecEnv, model: Any) -> Any:
     """Return the model, or if it learns with masks, a stand-in that chooses only what is legal in ``env``."""
+    if isinstance(model, ExtraAlgorithm) and model.env is None:
+        model._held_statistics = ()  # The run's own file has put them into ``env``, so ``predict`` need not warn.
     if not getattr(model, "use_masking", False):
         return model
     if not offers_masks(env):

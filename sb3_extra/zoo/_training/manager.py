@@ -25,6 +25,8 @@ from sb3_extra.zoo._playing.device import pick_device
 from sb3_extra.zoo._training.env_manager import EnvFactory
 from sb3_extra.zoo._training.run_manager import FIXED_BY_THE_MODEL, RunManager
 
+_OWN_NORMALIZATION = ("norm_obs", "norm_reward")
+
 
 class ExtraManager(RunManager):
     _entry: Entry
@@ -79,6 +81,8 @@ class ExtraManager(RunManager):
         settings = checked_settings(entry, self._algorithm)
         if entry.open_keys and "vec_env_wrapper" not in settings:
             settings.update(self._fitted_to_the_env(settings))
+        if settings.get("normalize") is False:  # Then the algorithm is not to normalise by default either.
+            settings = {key: False for key in _OWN_NORMALIZATION if key in self._algorithm.argument_rules} | settings
         if settings.get("n_workers"):  # Workers step their own envs, and report to a monitor in this process.
             self.vec_env_class = DummyVecEnv
         if self.continue_training and self._resumption is None:
@@ -104,6 +108,8 @@ class ExtraManager(RunManager):
         print(f"Loading hyperparameters from: {entry.source}")
         if self.trial_id is not None:  # Zoo ignores trial 0.
             entry.update(self._stored_trial(self.trial_id), f"trial {self.trial_id} of {self.study_name}")
+        if "normalize" in (self.custom_hyperparams or {}):  # It takes the place of the entry's way to normalise.
+            entry.remove(_OWN_NORMALIZATION)
         entry.update(self.custom_hyperparams or {}, "--hyperparams")
         if self.env_kwargs:
             entry.update({"env_kwargs": self.env_kwargs}, "--env-kwargs")

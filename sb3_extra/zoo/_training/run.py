@@ -68,8 +68,7 @@ class Run:
 
 def is_sound(model: BaseAlgorithm) -> bool:
     """Tell whether the weights and the statistics are finite."""
-    numbers = [model.policy.parameters_to_vector(), *checkpoints.running_moments(model.get_vec_normalize_env())]
-    return all(np.isfinite(each).all() for each in numbers)
+    return all(np.isfinite(each).all() for each in checkpoints.learned_numbers(model))
 
 
 class Every(BaseCallback):

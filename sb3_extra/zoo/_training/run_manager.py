@@ -32,7 +32,7 @@ from sb3_extra.zoo._training.run import Every, Resumption, Run, is_sound
 from sb3_extra.zoo._training.stopping import close_quietly, handling_stops
 from sb3_extra.zoo._training.trained import record_what_applies
 
-FIXED_BY_THE_MODEL = ("policy", "policy_kwargs", "use_sde")
+FIXED_BY_THE_MODEL = ("policy", "policy_kwargs", "use_sde", "norm_obs", "norm_reward")
 
 
 class RunManager(EnvManager):

@@ -36,6 +36,11 @@ def record_what_applies(record: dict[str, Any], asked: dict[str, Any], model: An
     if "use_sde" in asked and bool(asked["use_sde"]) != model.use_sde:  # gSDE's log σ has another shape
         overrule("use_sde", model.use_sde)
 
+    for key in ("norm_obs", "norm_reward"):
+        if key in asked and asked[key] != (used := getattr(model, key)):
+            by_wrapper = getattr(model.get_vec_normalize_env(), key, False)
+            overrule(key, used, is_refused=asked[key] is not None and asked[key] != (by_wrapper or used is not False))
+
     if "initial_beta" in asked and getattr(model, "adaptive_beta", False) and model.beta != asked["initial_beta"]:
         overrule("initial_beta", model.beta)
 

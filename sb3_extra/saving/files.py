@@ -1,11 +1,11 @@
-"""Writing files so that a failure loses nothing, and recognising our own model files."""
+"""Writing files so that a failure loses nothing, and naming a damaged one."""
 
 import io
-import json
 import os
 import platform
 import re
 import shutil
+import stat
 import time
 import uuid
 import zipfile
@@ -13,19 +13,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 from stable_baselines3.common.save_util import open_path
 
 PathOrFile = str | Path | io.BufferedIOBase
 
-FORMAT_KEY = "_sb3_extra_format"
-MODEL_FORMAT_VERSION = 2
-
 # A file that is being written is named after its writer, so that a later save can tell whether that one still lives.
 _HOST = f"{zlib.crc32(platform.node().encode()):08x}"
-_PARTIAL = re.compile(r"\.(?:(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-)?[0-9a-f]{32}\.partial")
+_PARTIAL = re.compile(r"\.(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{32}\.partial")
 _ABANDONED_AFTER_SECONDS = 3600
 
 
@@ -47,11 +43,13 @@ def safe_writer(target: PathOrFile, suffix: str) -> Iterator[io.BufferedIOBase]:
     _remove_abandoned(path.parent)
     partial = path.with_name(f".{_HOST}-{os.getpid()}-{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as file:
+        # Never more open than the file that it replaces, even while it is written.
+        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o666
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if path.exists():
+        with suppress(OSError):  # There may be no earlier file, and some network shares refuse chmod.
             shutil.copymode(path, partial)
         partial.replace(path)
     finally:
@@ -100,33 +98,3 @@ def whole_archive(file: io.BufferedIOBase) -> zipfile.ZipFile:
     if (member := archive.testzip()) is not None:
         raise zipfile.BadZipFile(f"bad checksum of {member}")
     return archive
-
-
-def read_model_header(file: io.BufferedIOBase, algorithm: str, sb3_attributes: tuple[str, ...] = ()) -> dict[str, Any]:
-    """
-    Check that ``file`` holds a whole model of ``algorithm``, and return its attributes with nothing unpickled.
-
-    :param sb3_attributes: Those by which a file of SB3's own version of the algorithm is known, if it has one.
-    """
-    name = getattr(file, "name", "the given file")
-    with damage_named(name, "a saved model"), whole_archive(file) as archive:
-        header = json.loads(archive.read("data"))
-        stamp = header.get(FORMAT_KEY)
-    way_out = f" or, to start from its weights, make a {algorithm} with the same policy and call its set_parameters"
-    if algorithm == "DeepGA":
-        way_out = " and then, to start from its actor, DeepGA.from_policy"
-    if stamp is None:
-        if sb3_attributes and set(sb3_attributes) <= set(header):
-            return header
-        raise ValueError(
-            f"{name} was not saved by {algorithm} or any other sb3_extra algorithm; use its own class{way_out}"
-        )
-    if (saver := stamp["algorithm"]) != algorithm:
-        way_out = "" if saver == "DeepGA" else way_out  # its network is no actor-critic's
-        raise ValueError(f"{name} was saved by {saver}, not {algorithm}; use {saver}.load{way_out}")
-    if stamp["version"] > MODEL_FORMAT_VERSION:
-        raise ValueError(
-            f"{name} has format version {stamp['version']}, and this release reads up to {MODEL_FORMAT_VERSION}; "
-            "upgrade sb3_extra"
-        )
-    return header

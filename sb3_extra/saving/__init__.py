@@ -1,0 +1,1 @@
+"""Safe writes, the model file, and every migration. Internal: nothing here is public API."""
