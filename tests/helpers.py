@@ -1,6 +1,8 @@
 """Small envs and probes that many tests share."""
 
 import copy
+import json
+import zipfile
 
 import gymnasium as gym
 import numpy as np
@@ -123,6 +125,17 @@ class History(Logger):
 
 def weights(model):
     return np.concatenate([each.detach().cpu().numpy().ravel() for each in model.policy.parameters()])
+
+
+def stamp_as_version(version, path):
+    """Make a model's file claim to be of another format version."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    attributes = json.loads(members["data"])
+    attributes["_sb3_extra_format"]["version"] = version
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in {**members, "data": json.dumps(attributes)}.items():
+            archive.writestr(name, content)
 
 
 def collect(model):

@@ -44,7 +44,14 @@ def counting_envs(n_envs):
 
 def collector(env, policy="MlpPolicy", **settings):
     """An ACER that stores experience but never replays it or changes its policy."""
-    defaults = {"n_steps": 5, "buffer_size": 1000, "learning_rate": 0.0, "replay_ratio": 1e-9, "seed": 0}
+    defaults = {
+        "n_steps": 5,
+        "buffer_size": 1000,
+        "learning_rate": 0.0,
+        "replay_ratio": 1e-9,
+        "norm_obs": False,
+        "seed": 0,
+    }
     return ACER(policy, env, **{**defaults, **settings})
 
 

@@ -52,19 +52,25 @@ class Lever(gym.Env):
 
 def evaluated_off_policy(env_class, bias, n_updates, **settings):
     """Collect with the initial policy, then fix another one and train the critic on replay alone."""
-    settings |= {"gamma": GAMMA, "n_steps": 10, "n_replay_segments": 16, "seed": 0, "device": "cpu"}
+    settings |= {
+        "norm_reward": False,
+        "gamma": GAMMA,
+        "n_steps": 10,
+        "n_replay_segments": 16,
+        "seed": 0,
+        "device": "cpu",
+    }
     model = ACER("MlpPolicy", make_vec_env(env_class, 8, seed=0), **settings)
     for _ in range(25):
         collect(model)
-    model._fresh = None
     for rate in np.linspace(0.03, 0.001, n_updates // 50):
         model.lr_schedule = lambda _, rate=rate: rate
-        update = model._current_update(model._choose_backend())
+        update = model._make_update(model._choose_backend())
         model._update_learning_rate(model.policy.optimizer)
         for _ in range(50):
             with th.no_grad():
                 model.policy.action_net.weight.zero_(), model.policy.action_net.bias.copy_(th.tensor(bias))
-            update(model._replayed_segments())
+            update(model._sample_replay())
     return model.policy.requires_grad_(False)
 
 

@@ -1,4 +1,4 @@
-"""Replay under ``VecNormalize``."""
+"""Replay under ``VecNormalize``, and under ``norm_obs`` and ``norm_reward``."""
 
 import zipfile
 
@@ -8,15 +8,16 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecFrameStack, VecNormalize
 
+from sb3_extra import ACER
 from sb3_extra.acer._transitions import Transitions
-from tests.acer.counting import assert_true_to_the_env, collector, contents, counting_envs
-from tests.helpers import IMAGE, VECTOR, Hook, SmallExtractor, collect, toy_envs
+from tests.acer.counting import assert_true_to_the_env, code, collector, contents, counting_envs
+from tests.helpers import IMAGE, VECTOR, History, Hook, SmallExtractor, collect, toy_envs
 
 
 def replayed_whole(model):
     """The buffer's contents in order, as an update would get them."""
     model.replay_buffer.sample = lambda *_: contents(model)
-    return model._replayed_segments()
+    return model._sample_replay()
 
 
 def test_what_is_stored_is_raw_even_where_the_normaliser_clips():
@@ -35,14 +36,18 @@ def test_what_is_replayed_has_the_statistics_of_now():
     np.testing.assert_allclose(replayed.rewards, raw.rewards / 1e4)
 
 
-def test_frames_stacked_outside_are_stored_raw_across_rollouts_and_resets():
-    normalized = collector(VecFrameStack(VecNormalize(counting_envs(3), clip_obs=1), 3))
-    plain = collector(VecFrameStack(counting_envs(3), 3))
-    for model in (normalized, plain):
-        model.learn(45).learn(100, Hook(lambda hook: hook.n_calls < 8)).learn(30, reset_num_timesteps=False)
-    np.testing.assert_array_equal(
-        np.nan_to_num(contents(normalized).states().observations), contents(plain).states().observations
-    )
+def test_frames_stacked_outside_are_stored_as_they_were_seen_with_raw_rewards():
+    model = collector(VecFrameStack(VecNormalize(counting_envs(1)), 3)).learn(5)
+    np.testing.assert_array_equal(contents(model).inputs.observations, model.rollout_buffer.observations[:, 0])
+    assert contents(model).rewards.tolist() == [0, 1, 2, 100, 101]
+
+
+def test_what_was_stored_as_seen_is_refused_where_raw_observations_are_needed(tmp_path):
+    collector(VecFrameStack(VecNormalize(counting_envs(1)), 3)).learn(5).save_replay_buffer(tmp_path / "replay")
+    model = collector(VecFrameStack(counting_envs(1), 3))
+    model.load_replay_buffer(tmp_path / "replay")
+    with pytest.raises(ValueError, match="cannot be made raw again"):
+        model.learn(5)
 
 
 MIXED = spaces.Dict(image=IMAGE, vector=VECTOR)
@@ -77,7 +82,7 @@ def test_with_frozen_statistics_replay_gives_just_what_the_policy_saw(name):
         collect(model)
         model.replay_buffer, replayed = type(model.replay_buffer)(100), replayed_whole(model)
         for field in Transitions._fields:
-            np.testing.assert_equal(getattr(replayed, field), getattr(model._fresh, field), err_msg=field)
+            np.testing.assert_equal(getattr(replayed, field), getattr(model._rollout.extra, field), err_msg=field)
 
 
 @pytest.mark.parametrize("norm_obs", [True, False])
@@ -99,7 +104,7 @@ def test_changed_rewards_are_replayed_as_they_were_seen_and_the_others_anew(thro
         model.save_replay_buffer(tmp_path / "replay")
         model.load_replay_buffer(tmp_path / "replay")
     env.ret_rms.var = np.float64(100)
-    replayed = model._replayed_segments()
+    replayed = model._sample_replay()
     paid, has_bonus = replayed.inputs.actions[:, 0] + 0.05, replayed.rewards > 5
     assert 0 < has_bonus.mean() < 1
     np.testing.assert_allclose(replayed.rewards, np.where(has_bonus, paid / 3 + 10, paid / 10), atol=0.02)
@@ -118,11 +123,9 @@ class Scaled(VecEnvWrapper):
         return observations * self.factor, *rest
 
 
-def test_an_outer_wrapper_is_refused_only_if_it_changes_observations():
-    assert_true_to_the_env(contents(collector(Scaled(VecNormalize(counting_envs(2)), 1)).learn(20)))
-    with pytest.raises(ValueError, match="Scaled changes observations after VecNormalize"):
-        collector(Scaled(VecNormalize(counting_envs(2)), 2)).learn(20)
-    assert collector(Scaled(VecNormalize(counting_envs(2)), 2), replay_ratio=0).learn(20).num_timesteps == 20
+def test_what_an_outer_wrapper_does_to_observations_is_replayed():
+    model = collector(Scaled(VecNormalize(counting_envs(1)), 2)).learn(5)
+    np.testing.assert_array_equal(replayed_whole(model).inputs.observations, model.rollout_buffer.observations[:, 0])
 
 
 def test_the_wrappers_are_as_they_were_for_callbacks_and_after_an_error():
@@ -154,3 +157,24 @@ def test_the_rewards_in_a_file_without_as_seen_are_normalised_anew(tmp_path):
             old.writestr(name, new.read(name))
     model.load_replay_buffer(tmp_path / "old.pkl")
     np.testing.assert_allclose(replayed_whole(model).rewards, model.env.normalize_reward(contents(model).rewards))
+
+
+def test_with_its_own_normalisation_what_is_stored_is_raw_and_rewards_are_scaled_for_the_update():
+    model, batches = collector(counting_envs(2), norm_obs=True, replay_ratio=3, learning_starts=0), []
+    model.learn(40).extra_loss = batches.append
+    model.learn(10, reset_num_timesteps=False)
+    assert_true_to_the_env(contents(model))
+    assert len(batches) > 1
+    for batch in batches:
+        paid = code(batch.observations.cpu().numpy())
+        np.testing.assert_allclose(batch.rewards.cpu(), paid / model._reward_scaler.divisor, rtol=1e-5)
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_the_average_policy_sees_the_observations_as_the_policy_does(fast_path, tmp_path):
+    env = toy_envs(observation_space=spaces.Box(50, 90, (3,)), action_space=spaces.Box(-1, 1, (2,)))
+    collector(env, norm_obs=True, fast_path=fast_path).learn(20).save(tmp_path / "model")
+    model = ACER.load(tmp_path / "model", env)
+    history = History(model)
+    model.learn(50)
+    np.testing.assert_allclose(history["train/kl_to_average"], 0, atol=1e-7)

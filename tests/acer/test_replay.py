@@ -63,7 +63,7 @@ def test_an_atari_transition_takes_little_more_than_one_observation():
     policy_kwargs = {"features_extractor_class": SmallExtractor}
     model = ACER("CnnPolicy", env, buffer_size=400, policy_kwargs=policy_kwargs)
     collect(model)
-    rollout, buffer = model._fresh, type(model.replay_buffer)(400)
+    rollout, buffer = model._rollout.extra, type(model.replay_buffer)(400)
     tracemalloc.start()
     for _ in range(25):
         buffer.add(rollout)
@@ -147,7 +147,7 @@ def test_ctrl_c_at_any_line_of_an_addition_leaves_every_row_whole(buffer_size, n
     model, rollouts = collector(counting_envs(2)), []
     for _ in range(n_before + 2):
         collect(model)
-        rollouts.append(model._fresh)
+        rollouts.append(model._rollout.extra)
     for n_events in itertools.count():
         buffer = type(model.replay_buffer)(buffer_size)
         for each in rollouts[:n_before]:

@@ -54,7 +54,7 @@ def test_an_empty_buffer_saves_and_loads(saved):
 def test_the_file_is_plain_arrays_and_json(saved):
     with np.load(saved[1], allow_pickle=False) as file:
         header = json.loads(file["header.json"])
-        assert (header["version"], header["size"]) == (2, 52)
+        assert (header["version"], header["size"]) == (3, 52)
         assert header["n_chunks"] > 1
         assert all(file[name].dtype.kind in "bif" for name in file.files if name != "header.json")
 

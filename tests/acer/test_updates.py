@@ -34,6 +34,7 @@ def off_policy_model(action_space, **settings):
     model = make(
         action_space,
         learning_rate=1.0,
+        norm_reward=False,
         gamma=GAMMA,
         correction_term=C,
         delta=DELTA,
@@ -48,7 +49,7 @@ def off_policy_model(action_space, **settings):
     with th.no_grad():
         for parameter in (*model.policy.parameters(), *model.average_policy.parameters()):
             parameter += 0.15 * th.randn_like(parameter)
-    batch = model._fresh
+    batch = model._rollout.extra
     # A termination too, among the time limits.
     batch.terminated[2] = True
     batch.rewards[:] -= batch.rewards.mean()  # advantages of both signs
@@ -79,7 +80,7 @@ def projected_loss(objective, kl, statistics, trust_region):
 def assert_steps_down(model, batch, loss):
     gradients = th.autograd.grad(loss, list(model.policy.parameters()), materialize_grads=True)
     before = weights(model)
-    statistics = model._current_update(model._choose_backend())(batch)
+    statistics = model._make_update(model._choose_backend())(batch)
     np.testing.assert_allclose(
         before - weights(model), th.cat([each.detach().ravel() for each in gradients]), atol=2e-5
     )

@@ -60,7 +60,7 @@ class ConstantEnv(ToyEnv):
 
 def test_gsde_holds_its_noise_between_draws_and_has_the_policys_spread():
     env = toy_envs(env_class=ConstantEnv, action_space=BOX)
-    model = make(env, n_steps=900, use_sde=True, sde_sample_freq=3)
+    model = make(env, n_steps=900, norm_obs=False, use_sde=True, sde_sample_freq=3)
     collect(model)
     actions = model.rollout_buffer.actions.reshape(300, 3, 2, 2)
     np.testing.assert_array_equal(actions[:, 0], actions[:, 2])

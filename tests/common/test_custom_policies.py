@@ -72,7 +72,7 @@ def test_a_forward_that_is_changed_on_the_object_is_followed(how):
 
 @pytest.mark.parametrize("algorithm", [PPOPenalty, TRPO, ACKTR])
 def test_values_come_from_forward_and_bootstraps_from_predict_values(algorithm):
-    model = make(algorithm, policies.OwnCritic, gamma=0.5)
+    model = make(algorithm, policies.OwnCritic, gamma=0.5, norm_obs=False, norm_reward=False)
     collect(model)
     critic, buffer, monitor = copy.deepcopy(model.policy.critic), model.rollout_buffer, model.env.envs[0]
     with th.no_grad():
@@ -87,7 +87,8 @@ def test_values_come_from_forward_and_bootstraps_from_predict_values(algorithm):
 def test_an_update_is_that_of_sb3s_ppo(name):
     policy, space = POLICIES[name]
     shared = {"n_steps": 16, "batch_size": 32, "n_epochs": 4, "ent_coef": 0.3, "clip_range": 0.05}
-    ours = make(PPOPenalty, policy, space, initial_beta=0, adaptive_beta=False, learning_rate=0.003, **shared)
+    like_ppo = {"initial_beta": 0, "adaptive_beta": False, "norm_obs": False}
+    ours = make(PPOPenalty, policy, space, learning_rate=0.003, **like_ppo, **shared)
     theirs = sb3.PPO(policy, toy_envs(action_space=space), 0.003, seed=0, device="cpu", **shared)
     collect(ours)
     theirs.rollout_buffer, before = copy.deepcopy(ours.rollout_buffer), weights(ours)

@@ -51,7 +51,7 @@ class Padded(gym.ActionWrapper):
 
 
 def legal_rows(state):
-    return {name: tensor[LEGAL] if len(tensor) == 5 else tensor for name, tensor in state.items()}
+    return {name: tensor[LEGAL] if tensor.shape[:1] == (5,) else tensor for name, tensor in state.items()}
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,7 @@ def test_masked_training_is_training_on_the_legal_actions_alone(algorithm, path,
     monkeypatch.setattr("sb3_extra.trpo._kfac.damped_inverses", evenly_damped)
     policy, memory = ("MlpLstmPolicy", {"lstm_hidden_size": 4}) if path == "lstm" else ("MlpPolicy", {})
     settings = {"seed": 0, "fast_path": path == "fast", "policy_kwargs": {"net_arch": [8], **memory}}
+    settings["norm_obs"] = True  # by default, weights that were loaded would go on with raw observations
     masked = algorithm(policy, toy_envs(env_class=Padded), use_masking=True, **settings, **SETTINGS[algorithm])
     small = algorithm(policy, toy_envs(), **settings, **SETTINGS[algorithm])
     masked.policy.action_net.bias.data[1] = 3  # the favourite, were it legal
@@ -118,7 +119,7 @@ class FinalMaskEnv(ToyEnv):
 @pytest.mark.parametrize("vec_env_cls", [DummyVecEnv, subprocess_envs])
 def test_acer_bootstraps_from_a_final_state_under_its_own_mask(vec_env_cls):
     env = toy_envs(env_class=FinalMaskEnv, vec_env_cls=vec_env_cls)
-    model, paid = ACER("MlpPolicy", env, n_steps=5, use_masking=True, gamma=0.5, seed=0), []
+    model, paid = ACER("MlpPolicy", env, n_steps=5, use_masking=True, norm_reward=False, gamma=0.5, seed=0), []
     model.policy.value_net.weight.data[:], model.policy.value_net.bias.data[:] = 0, th.tensor([10.0, 2.0, 30.0])
     model.learn(1, Hook(lambda hook: paid.append(hook.locals["rewards"].copy())))
     np.testing.assert_allclose(model.rollout_buffer.rewards[-1] - paid[-1], 0.5 * 2, rtol=1e-5)

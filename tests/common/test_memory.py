@@ -41,6 +41,7 @@ class OwnForward(RecurrentActorCriticPolicy):
 def make(algorithm, policy="MlpLstmPolicy", action_space=None, critic="own", **settings):
     env = toy_envs(3, UnevenEnv, action_space=action_space)
     policy_kwargs = {"lstm_hidden_size": 4, "net_arch": [8], **CRITICS[critic]}
+    settings = {"norm_obs": False, "norm_reward": False, **settings}
     model = algorithm(policy, env, n_steps=12, seed=0, policy_kwargs=policy_kwargs, **settings)
     with th.no_grad():  # so that the memory weighs much
         for parameter in model.policy.parameters():

@@ -1,13 +1,10 @@
 """A refusal or a warning says what to do, and that works."""
 
-import warnings
-
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra import ACER, ACKTR, PPO, TRPO, DeepGA, PPOPenalty
 from tests.helpers import toy_envs, weights
@@ -32,16 +29,6 @@ def test_weights_that_do_not_fit_are_still_refused(tmp_path):
     ACKTR("MlpPolicy", toy_envs(), policy_kwargs={"net_arch": [64]}).save(tmp_path / "model")
     with pytest.raises(RuntimeError, match="Missing key"):
         PPOPenalty("MlpPolicy", toy_envs()).set_parameters(tmp_path / "model")
-
-
-@pytest.mark.parametrize("algorithm", [ACER, ACKTR])
-@pytest.mark.parametrize(("bound", "wrap", "expected"), [(8, None, 1), (8, VecNormalize, 0), (1, None, 0)])
-def test_raw_observations_get_one_warning(algorithm, bound, wrap, expected):
-    env = toy_envs(observation_space=spaces.Box(-bound, bound, (3,)))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        algorithm("MlpPolicy", wrap(env) if wrap else env, n_steps=4).learn(16).learn(16)
-    assert sum("normalize: true" in str(each.message) for each in caught) == expected
 
 
 @pytest.mark.parametrize("action_space", [spaces.Discrete(3), spaces.Box(-1, 1, (2,))])

@@ -38,6 +38,7 @@ def test_ppos_extra_loss_is_given_the_buffers_rows():
 def test_acers_extra_loss_is_given_the_envs_rewards_and_terminations(terminates):
     batches, rewards = [], []
     model = with_extra_loss(ACER, batches.append, toy_envs(terminates=terminates))
+    model.norm_reward = False
     model.learn(1, Hook(lambda hook: rewards.append(hook.locals["rewards"].copy())))
     np.testing.assert_array_equal(batches[0].rewards, np.transpose(rewards).ravel())
     assert batches[0].dones.nonzero().ravel().tolist() == ([4, 12] if terminates else [])

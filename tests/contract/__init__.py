@@ -10,8 +10,10 @@ from tests.contract.arguments import ArgumentContract
 from tests.contract.callbacks import CallbackContract
 from tests.contract.failures import FailureContract
 from tests.contract.files import FileContract
+from tests.contract.habits import HabitContract
 from tests.contract.idioms import IdiomContract
 from tests.contract.inputs import InputContract
+from tests.contract.normalization import NormalizationContract
 from tests.contract.pipelines import PipelineContract
 
 
@@ -26,4 +28,6 @@ def contract(algorithm, refused_actions=(), refuses_memory=False, steps=64, **se
     attributes = {"algorithm": algorithm, "refused_actions": refused_actions, "steps": steps, "settings": settings}
     attributes["refuses_memory"] = refuses_memory
     parts = ArgumentContract, InputContract, FailureContract, FileContract, CallbackContract, PipelineContract
-    return type(f"{algorithm.__name__}Contract", (*parts, IdiomContract), attributes)
+    return type(
+        f"{algorithm.__name__}Contract", (*parts, IdiomContract, NormalizationContract, HabitContract), attributes
+    )

@@ -65,7 +65,9 @@ NOVELTY = {"novelty_weight": 1.0, "population_size": 8, "n_parents": 4, "n_neigh
 CHANGES = {
     "seed": Change(0, 1),
     "policy_kwargs": Change({"net_arch": [4]}, {"net_arch": [5]}),
+    "norm_obs": Change(False, True),
     # The gradient methods
+    "norm_reward": Change(False, True, normalize_advantage=False),
     "learning_rate": Change(1e-3, 1e-4, critic_update="adam"),
     "n_steps": Change(8, 4),
     "batch_size": Change(8, 4, critic_update="adam"),

@@ -60,6 +60,9 @@ class ContractBase:
     def takes(self, name):
         return name in inspect.signature(self.algorithm).parameters
 
+    def unnormalized(self):
+        return {name: False for name in ("norm_obs", "norm_reward") if self.takes(name)}
+
     def require(self, name):
         if not self.takes(name):
             pytest.skip(f"{self.algorithm.__name__} has no {name}")

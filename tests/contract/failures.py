@@ -46,7 +46,8 @@ class FailureContract(ContractBase):
     @pytest.mark.parametrize("culprit", ["env", "callback"])
     @IN_EVERY_VARIANT
     def test_learning_after_a_failure_stores_no_false_transition(self, culprit):
-        model = self.make(toy_envs(3, Clock, length=1000 if self.takes("n_steps") else 9, terminates=True))
+        env = toy_envs(3, Clock, length=1000 if self.takes("n_steps") else 9, terminates=True)
+        model = self.make(env, **self.unnormalized())
         model.env.envs[2].unwrapped.fails_at = 2 if culprit == "env" else None
         with pytest.raises((ConnectionError, KeyboardInterrupt)):
             model.learn(10**6, Hook(interrupt) if culprit == "callback" else None)

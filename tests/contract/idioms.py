@@ -119,8 +119,3 @@ class IdiomContract(ContractBase):
             warnings.simplefilter("ignore")
             older = self.trained(policy_kwargs={"net_arch": [copy.deepcopy(layers)]})
         np.testing.assert_array_equal(weights(older), weights(self.trained(policy_kwargs={"net_arch": layers})))
-
-    def test_stable_baselines_2s_lr_schedule_is_pointed_to_its_successor(self, tmp_path):
-        self.make().save(tmp_path / "model")
-        with pytest.raises(ValueError, match="learning_rate: lin_"):
-            self.algorithm.load(tmp_path / "model", lr_schedule="linear")

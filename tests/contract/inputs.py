@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -180,14 +181,18 @@ class InputContract(ContractBase):
         before = weights(model)
         for parameter in model.policy.parameters():
             parameter.register_hook(lambda gradient: gradient * np.nan)
-        np.testing.assert_array_equal(weights(model.learn(self.steps)), before)
+        with pytest.raises(ValueError, match="could take no step"):
+            model.learn(self.steps)
+        np.testing.assert_array_equal(weights(model), before)
 
     @pytest.mark.parametrize("fast_path", [True, False])
     def test_an_overflowing_reward_leaves_the_weights_finite(self, fast_path):
         env = FaultyEnv()
         env.armed = "reward", 3e38
-        with np.errstate(all="ignore"):
-            assert np.isfinite(weights(self.trained(env, fast_path=fast_path))).all()
+        model = self.make(env, fast_path=fast_path)
+        with np.errstate(all="ignore"), suppress(ValueError):  # which says that no step could be taken
+            model.learn(self.steps)
+        assert np.isfinite(weights(model)).all()
 
     @pytest.mark.parametrize("terminates", [False, True])
     @IN_EVERY_VARIANT

@@ -37,6 +37,8 @@ def replay(policy, env, seed, masked=True, limit=None):
         lstm.load_state_dict(policy.lstm_actor.state_dict())
     while not done and len(history) - 1 != limit:
         latent = th.tensor(np.array(history))
+        if hasattr(policy, "obs_normalizer"):
+            latent = ((latent - policy.obs_normalizer.center) * policy.obs_normalizer.scale).clamp(-10, 10)
         latent = lstm(latent)[0] if hasattr(policy, "lstm_actor") else latent
         outputs = policy.action_net(latent[-1]).detach().numpy()
         if isinstance(env.action_space, spaces.MultiBinary):

@@ -93,7 +93,7 @@ def test_workers_with_several_slots_count_every_step_alike_on_any_number(backend
 
 def test_tasks_hold_no_weights_and_workers_hold_only_the_parents(backend):
     model = small_ga(n_workers=2, env_factory=DriftEnv, policy_kwargs={"net_arch": [64, 64]}).learn(600)
-    assert max(len(message) for method, message in backend.messages if method == "play") < 1000 < weights(model).nbytes
+    assert max(len(message) for method, message in backend.messages if method == "play") < 2000 < weights(model).nbytes
     assert [len(handle.worker._decoder.known) for handle in backend.handles] == [model.n_parents] * 2
 
 
@@ -232,3 +232,10 @@ def test_an_exception_that_cannot_be_rebuilt_still_arrives():
 def test_a_bad_factory_is_named(factory, message):
     with pytest.raises(ValueError, match=message):
         small_ga(n_workers=1, env_factory=factory).learn(100)
+
+
+def test_workers_gather_the_statistics_that_the_models_own_env_does(backend):
+    alone, shared = (small_ga(n_workers=each, env_factory=DriftEnv).learn(600) for each in (0, 2))
+    assert alone.policy.obs_normalizer.count > 0
+    for name, values in alone.policy.state_dict().items():
+        np.testing.assert_array_equal(shared.policy.state_dict()[name], values, err_msg=name)

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tests.deep_ga.helpers import drift_envs, reloaded, small_ga
+from tests.deep_ga.helpers import drift_envs, play, queued_episodes, reloaded, small_ga
 from tests.helpers import History, Hook, toy_envs
 
 SEEN = np.ones(1, np.float32)
-LINEAR = {"policy_kwargs": {"net_arch": []}, "mutation_std": 0.2}
+LINEAR = {"norm_obs": False, "policy_kwargs": {"net_arch": []}, "mutation_std": 0.2}
 
 
 class Lever(gym.Env):
@@ -126,3 +126,18 @@ def test_a_record_keeps_out_a_gait_that_is_faster_but_falls(n_record_episodes, l
     model, is_risky = small_ga(toy_envs(3, Lever, pay=pay), **settings, **LINEAR), []
     model.learn(1800, Hook(rollout_end=lambda _: is_risky.append(pull(model) > 0)))
     assert least <= np.mean(is_risky[50:]) <= most
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+@pytest.mark.parametrize("n_elite_episodes", [0, 2])
+def test_the_policy_earns_the_elites_score_with_its_own_statistics(n_elite_episodes, fast_path):
+    def check(hook):
+        episodes = {each["return"]: each["seed"] for each in queued_episodes(model.env)}
+        score = model._lineage.population.elite.record[-1].total_reward
+        seed = episodes[min(episodes, key=lambda each: abs(each - score))]
+        assert play(model, seed) == pytest.approx(score, abs=1e-3)
+        centers.add(tuple(model.policy.obs_normalizer.center.tolist()))
+
+    model, centers = small_ga(drift_envs(2), n_elite_episodes=n_elite_episodes, fast_path=fast_path), set()
+    model.learn(1500, Hook(rollout_end=check))
+    assert len(centers) > 1

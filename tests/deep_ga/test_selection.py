@@ -22,7 +22,7 @@ def played(genomes, returns, lengths=1):
     """A stage with one return, or a row of them, for each genome."""
     stage = Stage([Individual(each) for each in genomes], np.zeros_like(returns, int).reshape(len(genomes), -1))
     scores = map(Score, np.ravel(returns), np.broadcast_to(lengths, np.shape(returns)).ravel())
-    stage.progress.outcomes.update(enumerate(map(EpisodeResult, scores)))
+    stage.progress.results.update(enumerate(map(EpisodeResult, scores)))
     return stage
 
 

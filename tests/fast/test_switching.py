@@ -129,10 +129,13 @@ def test_the_policy_exports():
     class Actor(th.nn.Module):
         def __init__(self, policy):
             super().__init__()
-            self.body, self.head = policy.mlp_extractor.policy_net, policy.action_net
+            self.layers = th.nn.Sequential(
+                policy.features_extractor, policy.mlp_extractor.policy_net, policy.action_net
+            )
+            self.statistics = policy.obs_normalizer
 
         def forward(self, observations):
-            return self.head(self.body(observations))
+            return self.layers(observations)
 
     model, observations = make().learn(64), th.rand(4, 3)
     exported = th.export.export(Actor(model.policy), (observations,)).module()

@@ -66,6 +66,7 @@ def test_the_penalty_is_the_exact_kl_from_old_to_new(name):
     settings = {"n_epochs": 5, "initial_beta": 3.0, "learning_rate": 3e-3, "max_grad_norm": np.inf, **kwargs}
     model, reference = (make(toy_envs(action_space=space), **settings) for _ in range(2))
     collect(model)
+    reference.policy.load_state_dict(model.policy.state_dict())  # for its statistics
     policy, data = reference.policy, next(copy.deepcopy(model.rollout_buffer).get())
     actions = data.actions.flatten() if name == "categorical" else data.actions
     advantages = (data.advantages - data.advantages.mean()) / data.advantages.std()

@@ -119,9 +119,8 @@ def test_a_buffers_own_samples_are_the_minibatches():
     collect(theirs)
     ours.rollout_buffer = copy.deepcopy(theirs.rollout_buffer)
     History(ours)
-    for model, skipped_draws in ((ours, 0), (theirs, 1)):  # ours also reads the whole buffer once
+    for model in (ours, theirs):
         np.random.seed(0)
-        [np.random.permutation(32) for _ in range(skipped_draws)]
         model.train()
     np.testing.assert_allclose(weights(ours), weights(theirs), atol=3e-5)
 

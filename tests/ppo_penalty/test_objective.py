@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sb3_extra.ppo_penalty._objective import adapt_beta, surrogate
+from sb3_extra.ppo._objective import surrogate
+from sb3_extra.ppo_penalty._beta import adapt_beta
 
 
 @pytest.mark.parametrize(

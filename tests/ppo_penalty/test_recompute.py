@@ -25,8 +25,8 @@ class Watched(PPOPenalty):
         self.seen = []
         super().train()
 
-    def _epoch(self, *args):
-        for part in super()._epoch(*args):
+    def _minibatches(self, *args):
+        for part in super()._minibatches(*args):
             self.seen.append((part, copy.deepcopy(self.policy.state_dict())))
             yield part
 
@@ -167,12 +167,12 @@ def test_a_rollout_that_was_stopped_does_not_end_where_the_one_before_did():
 def test_a_recurrent_policys_rows_keep_their_own_advantages(terminates):
     model = watched(toy_envs(3, terminates=terminates), "MlpLstmPolicy", sequence_length=2)
     collect(model)
-    theirs, ends = copy.deepcopy(model.rollout_buffer), model._ends
+    theirs, ends = copy.deepcopy(model.rollout_buffer), model._rollout
     batch = model._rollout_batch(model._choose_backend())
     ours = reestimated(batch, model.rollout_buffer, ends, lambda inputs: inputs.observations[:, 0], GAMMA)
-    theirs.rewards[ends.truncated] += GAMMA * (ends.finals.observations[:, 0] - ends.final_values)
+    theirs.rewards[ends.truncated] += GAMMA * (ends.finals.observations[:, 0] - ends.final_values[ends.truncated])
     theirs.values = theirs.observations[..., 0]
-    theirs.compute_returns_and_advantage(th.as_tensor(ends.last.observations[:, 0]), ends.dones)
+    theirs.compute_returns_and_advantage(th.as_tensor(ends.last.observations[:, 0]), ends.dones[-1])
     np.testing.assert_allclose(ours.advantages, theirs.advantages.T.ravel(), atol=1e-4)
     np.testing.assert_allclose(ours.returns, theirs.returns.T.ravel(), atol=1e-4)
 

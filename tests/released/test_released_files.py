@@ -55,3 +55,23 @@ def test_a_released_replay_buffer_opens_whole(file):
     model = load(file.removesuffix("_replay"))
     model.load_replay_buffer(HERE / f"{file}.pkl")
     assert_as_released(describe_replay(model), file)
+
+
+def test_raw_frame_stacks_of_format_2_are_replayed_as_the_policy_sees_them():
+    name = "format_2_b18eb04/ACER_VecNormalizeStacked"
+    model = load(name, make_env(name))
+    model.load_replay_buffer(HERE / f"{name}_replay.pkl")
+    running = model.get_vec_normalize_env().obs_rms
+    running.mean[:], running.var[:] = 0.5, 4
+    raw = next(model.replay_buffer.chunks(2**30)).states().observations
+    assert np.isnan(raw).any()
+    model._sample_replay()
+    seen = next(model.replay_buffer.chunks(2**30)).states().observations
+    np.testing.assert_allclose(seen, np.nan_to_num((raw - 0.5) / 2), atol=1e-6)
+
+
+@pytest.mark.parametrize("file", [file for file in MODELS if file.startswith(("format_1", "format_2"))])
+def test_a_model_from_before_norm_obs_goes_on_without_it(file):
+    model = load(file)
+    assert model.norm_obs is False
+    assert getattr(model, "norm_reward", False) is False

@@ -100,6 +100,7 @@ def test_each_of_seven_updates_is_the_dense_one(space, max_scale, is_capped, nor
         learning_rate=lambda left: max_scale * left,
         kfac_clip=lambda left: 0.02 * left,
         n_steps=8,
+        norm_obs=False,
         ent_coef=ENT_COEF,
         vf_coef=VF_COEF,
         vf_fisher_coef=VF_FISHER_COEF,

@@ -11,10 +11,11 @@ from torch import nn
 
 from sb3_extra import ACKTR
 from sb3_extra.common.torch_layers import BFloat16CNN
+from sb3_extra.saving import migrations
 from sb3_extra.trpo import _kronecker
 from sb3_extra.trpo._kfac import KFAC, recording_calls
 from sb3_extra.trpo._kronecker import damped_inverses
-from tests.helpers import IMAGE, History, KLMeter, SmallExtractor, collect, toy_envs, weights
+from tests.helpers import IMAGE, History, KLMeter, SmallExtractor, collect, stamp_as_version, toy_envs, weights
 
 BOX = spaces.Box(-1, 1, (3,), np.float32)
 
@@ -103,7 +104,7 @@ def test_steps_have_about_the_kl_that_was_asked_for():
 
 
 def test_a_zero_gradient_leaves_the_actor_exactly_despite_momentum():
-    model = ACKTR("MlpPolicy", toy_envs(action_space=BOX), ent_coef=0, momentum=0.9, seed=0).learn(120)
+    model = ACKTR("MlpPolicy", toy_envs(action_space=BOX), ent_coef=0, momentum=0.9, norm_obs=False, seed=0).learn(120)
     history, before = History(model), copy.deepcopy(model.policy.state_dict())
     collect(model)
     model.rollout_buffer.advantages[:] = 0
@@ -182,7 +183,9 @@ def test_a_batch_that_is_not_finite_is_left_out_of_a_wide_factor(monkeypatch):
 
 def test_a_file_with_a_wide_square_factor_goes_on_with_a_sketch(monkeypatch, tmp_path):
     env = toy_envs(observation_space=spaces.Box(0, 1, (90,)))
-    ACKTR("MlpPolicy", env, n_steps=4, kfac_update=2, seed=0).learn(8).save(tmp_path / "model")
+    ACKTR("MlpPolicy", env, n_steps=4, kfac_update=2, norm_obs=False, seed=0).learn(8).save(tmp_path / "model")
+    stamp_as_version(2, tmp_path / "model.zip")
+    monkeypatch.setattr(migrations, "_WIDEST_SQUARE_FACTOR", 80)
     monkeypatch.setattr(_kronecker, "WIDEST_SQUARE", 80)
     model = ACKTR.load(tmp_path / "model", env)
     history = History(model)

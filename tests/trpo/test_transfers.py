@@ -43,4 +43,4 @@ def test_parameter_vectors_stay_on_their_device(width):
     collect(model)
     with Traffic() as traffic:
         model.train()
-    assert 1e6 < traffic.moved < 5e6
+    assert 1e6 < traffic.moved < 6e6

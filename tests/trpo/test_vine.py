@@ -171,7 +171,7 @@ class NoisyEnv(ToyEnv):
 def test_common_random_numbers_cancel_the_noise_of_env_and_policy():
     model = VineTRPO("MlpPolicy", toy_envs(env_class=NoisyEnv), n_steps=12, normalize_advantage=False, seed=0)
     collect(model)
-    np.testing.assert_allclose(model._vine.returns, np.tile([[-1.0], [0.0], [1.0]], 24), atol=1e-3)
+    np.testing.assert_allclose(model._rollout.extra.returns, np.tile([[-1.0], [0.0], [1.0]], 24), atol=1e-3)
 
 
 class DelayedEnv(ToyEnv):
@@ -208,7 +208,7 @@ def test_a_branch_is_discounted_and_bootstraps_unless_it_terminates(
         model.policy.value_net.weight[:] = th.tensor([10.0, 0, 0])
         model.policy.action_net.weight.zero_()
     collect(model)
-    returns = model._vine.returns
+    returns = model._rollout.extra.returns
     np.testing.assert_allclose(returns[2] - returns[0], [before_the_end] * 4 + [at_the_end], atol=1e-5)
 
 
@@ -254,8 +254,8 @@ def test_what_cannot_be_restored_is_refused_at_the_start_with_what_to_implement(
 def test_large_discrete_spaces_are_sampled():
     model = VineTRPO("MlpPolicy", toy_envs(action_space=spaces.Discrete(50)), n_steps=4, n_branches=3, seed=0)
     collect(model)
-    assert model._vine.actions.shape == (3, 8, 1)
-    np.testing.assert_allclose(model._vine.log_proposal, np.log(1 / 50), atol=0.05)
+    assert model._rollout.extra.actions.shape == (3, 8, 1)
+    np.testing.assert_allclose(model._rollout.extra.log_proposal, np.log(1 / 50), atol=0.05)
 
 
 def test_an_object_that_a_wrapper_shares_with_other_code_stays_shared_and_unchanged():

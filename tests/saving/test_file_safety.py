@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from sb3_extra import ACER
-from sb3_extra.saving.files import read_model_header, safe_writer
+from sb3_extra.saving.files import safe_writer
+from sb3_extra.saving.model_file import ModelFile
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,7 @@ def test_damage_is_named_unless_it_changes_no_member(model, kind):
     saved = io.BytesIO()
     (model.save if kind == "model" else model.save_replay_buffer)(saved)
     whole = saved.getvalue()
-    read = model.load_replay_buffer if kind == "replay" else lambda file: read_model_header(file, "ACER")
+    read = model.load_replay_buffer if kind == "replay" else ModelFile.read
     # All of the first header and of the directory, which no checksum covers, and a sample of the rest.
     anywhere = np.random.default_rng(0).integers(len(whole), size=100)
     places = [*range(200), *range(zipfile.ZipFile(saved).start_dir, len(whole)), *anywhere]
