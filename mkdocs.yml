@@ -31,10 +31,11 @@ nav:
   - How to:
       - Come from SB3: from_sb3.md
       - Train on your own env: runs.md
+      - Normalise observations and rewards: normalization.md
       - Mask illegal actions: masks.md
       - Give a policy memory: memory.md
       - Run many envs: batched.md
       - Extend an algorithm: extending.md
   - Algorithms: [ppo_penalty.md, acer.md, trpo.md, deep_ga.md]
   - Measurements: [results.md, speed.md]
-  - Reference: [zoo.md, api.md, architecture.md, CONTRIBUTING.md]
+  - Reference: [zoo.md, api.md, architecture.md, CHANGELOG.md, CONTRIBUTING.md]

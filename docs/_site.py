@@ -11,8 +11,11 @@ ROOT = Path(__file__).parent.parent
 
 def on_files(files: Files, config: Any) -> Files:
     """Add the pages at the repository's root, with their links as seen from docs/."""
-    for source, page in (("README.md", "index.md"), ("CONTRIBUTING.md", "CONTRIBUTING.md")):
-        text = re.sub(r"\]\((?!https?:|#|docs/|CONTRIBUTING)", "](../", (ROOT / source).read_text(encoding="utf-8"))
+    for source in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md"):
+        page = "index.md" if source == "README.md" else source
+        text = re.sub(
+            r"\]\((?!https?:|#|docs/|CHANGELOG|CONTRIBUTING)", "](../", (ROOT / source).read_text(encoding="utf-8")
+        )
         files.append(File.generated(config, page, content=text.replace("](docs/", "](")))
     return files
 

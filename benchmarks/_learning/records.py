@@ -102,20 +102,23 @@ def plain(value: Any) -> Any:
     return int(number) if number.is_integer() else number
 
 
-def is_current(record: Record) -> bool:
+def stands_for(then: dict[str, Any], now: dict[str, Any]) -> bool:
     """
-    Tell whether repeating the record's run today would use the config that it used.
+    Tell whether a run with the config ``then`` counts for an entry that says ``now``.
 
-    A record with no key of the algorithm's own normalisation still stands for an entry that differs only in having
-    those keys in place of ``normalize``. The runner repeats such a run.
+    It does if they are equal, or if the entry differs only in having the algorithm's own normalisation in place of
+    ``normalize``. The runner repeats such a run.
     """
-    then, now = record["config"], Run.of(record).config()
     if then.keys().isdisjoint(_OWN_NORMALIZATION) and not now.keys().isdisjoint(_OWN_NORMALIZATION):
         if bool(then.get("normalize")) != any(now.get(key) for key in _OWN_NORMALIZATION):
             return False
         then = {key: value for key, value in then.items() if key != "normalize"}
         now = {key: value for key, value in now.items() if key not in _OWN_NORMALIZATION}
     return then == now
+
+
+def is_current(record: Record) -> bool:
+    return stands_for(record["config"], Run.of(record).config())
 
 
 def read(path: Path) -> Record:

@@ -189,8 +189,12 @@ class ACKTR(ExtraOnPolicyAlgorithm):
             actor_step_size=scales[0],
             critic_step_size=scales[1],
         )
-        was_to_step = scales[0] == 0 and kfac.param_groups[0]["lr"] > 0
-        self._count_update(has_failed=was_to_step and any(each.grad.any() for each in backend.actor.parameters))  # type: ignore[union-attr]
+        self._count_update(has_failed=scales[0] == 0 and self._was_to_step(kfac, backend))
+
+    def _was_to_step(self, kfac: KFAC, backend: TorchBackend) -> bool:
+        """Tell whether the actor had a gradient, and schedules that allowed a step."""
+        has_gradient = any(each.grad is not None and each.grad.any() for each in backend.actor.parameters)
+        return has_gradient and kfac.param_groups[0]["lr"] > 0 and self._scheduled("kfac_clip") > 0
 
     def _update_curvature(self, kfac: KFAC, backend: TorchBackend, run: TorchPass, calls: Calls) -> None:
         """The Fisher matrix is an expectation under the model, so actions and values are sampled afresh."""

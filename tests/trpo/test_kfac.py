@@ -206,3 +206,11 @@ def test_acktr_steps_alike_on_a_cnn_in_bfloat16():
 
     exact = step(NatureCNN)
     assert np.linalg.norm(step(BFloat16CNN) - exact) < 0.3 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("name", ["learning_rate", "kfac_clip"])
+def test_a_schedule_that_has_run_out_is_no_failure(name):
+    model = ACKTR("MlpPolicy", toy_envs(), seed=0, **{name: lambda left: 0.01 * left})
+    history = History(model)
+    model.learn(1)
+    assert history["train/actor_step_size"] == [0]

@@ -74,7 +74,7 @@ def test_the_default_entry_is_fitted_to_the_simulator(command):
     pytest.importorskip("envpool")
     small = "n_steps:4 batch_size:8 n_epochs:1 batched:envpool"
     command(f"train --algo ppo_penalty --env FrozenLake-v1 -n 8 --env-kwargs num_threads:1 -params {small}")
-    assert saved_config("ppo_penalty", env="FrozenLake-v1")["normalize"] == {"norm_obs": False}
+    assert saved_config("ppo_penalty", env="FrozenLake-v1")["policy"] == "MlpPolicy"
 
 
 def test_a_batched_run_is_filmed(command, library):

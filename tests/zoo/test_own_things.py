@@ -1,6 +1,5 @@
 """The user's own envs, configs and algorithms."""
 
-import pickle
 import sys
 from pathlib import Path
 
@@ -42,13 +41,13 @@ def showing(monkeypatch):
 VECTOR, IMAGE = spaces.Box(-1, 1, (2,)), spaces.Box(0, 255, (36, 36, 3), np.uint8)
 #: A space, its policy, and what is normalised.
 SPACES = {
-    "box": (VECTOR, "MlpPolicy", True),
-    "discrete": (spaces.Discrete(3, start=1), "MlpPolicy", False),
-    "multi": (spaces.MultiDiscrete([2, 3]), "MlpPolicy", False),
-    "binary": (spaces.MultiBinary(3), "MlpPolicy", False),
-    "image": (IMAGE, "CnnPolicy", False),
-    "tiny image": (spaces.Box(0, 255, (7, 7, 3), np.uint8), "MlpPolicy", True),
-    "tuple": (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]), "MlpPolicy", False),
+    "box": (VECTOR, "MlpPolicy", [""]),
+    "discrete": (spaces.Discrete(3, start=1), "MlpPolicy", []),
+    "multi": (spaces.MultiDiscrete([2, 3]), "MlpPolicy", []),
+    "binary": (spaces.MultiBinary(3), "MlpPolicy", []),
+    "image": (IMAGE, "CnnPolicy", []),
+    "tiny image": (spaces.Box(0, 255, (7, 7, 3), np.uint8), "MlpPolicy", [""]),
+    "tuple": (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]), "MlpPolicy", []),
     "dict": (spaces.Dict(a=VECTOR, b=spaces.Discrete(2), c=IMAGE), "MultiInputPolicy", ["a"]),
 }
 
@@ -63,10 +62,27 @@ def test_the_default_entry_fits_the_observations(command, showing, algo, name):
     small = " ".join(f"{key}:{value}" for key, value in TINY[algo].items())
     command(f"train --algo {algo} {showing(space)} -n 16 --verbose 0 -params n_envs:1 {small}")
     assert saved_config(algo, env="Show-v0")["policy"] == policy
-    statistics = pickle.loads((run_folder(algo, env="Show-v0") / "Show-v0/vecnormalize.pkl").read_bytes())
-    assert (statistics.norm_obs_keys or statistics.norm_obs) == normalized
-    assert statistics.norm_reward == (algo != "deep_ga")
+    model = final_model(algo, env="Show-v0")
+    assert list(getattr(getattr(model.policy, "obs_normalizer", None), "shapes", [])) == normalized
+    assert algo == "deep_ga" or model.norm_reward
+    assert not list(run_folder(algo, env="Show-v0").glob("*/*.pkl"))
     command(f"enjoy --algo {algo} --env Show-v0 --no-render -n 2")
+
+
+@pytest.mark.parametrize(("normalize", "files"), [("true", ["vecnormalize.pkl"]), ("false", [])])
+def test_normalize_on_the_command_line_replaces_the_entrys_normalisation(command, normalize, files):
+    command(f"train --algo acer -n 16 --eval-freq -1 -params n_steps:2 normalize:{normalize}")
+    model = final_model("acer")
+    assert not hasattr(model.policy, "obs_normalizer") and model._reward_scaler.count == 0
+    assert [path.name for path in run_folder("acer").glob("*/*.pkl")] == files
+
+
+def test_a_model_keeps_its_kind_of_normalisation_under_i(command):
+    train = "train --algo acer -n 16 --eval-freq -1 -params n_steps:2"
+    command(f"{train} normalize:true")
+    command(f"{train} -i {run_folder('acer')}/CartPole-v1.zip")
+    assert not hasattr(final_model("acer", 2).policy, "obs_normalizer")
+    assert [saved_config("acer", 2)[key] for key in ("normalize", "norm_obs", "norm_reward")] == [True, None, None]
 
 
 def test_what_the_user_chose_is_not_fitted(command, showing):

@@ -194,10 +194,10 @@ def test_the_wrappers_around_a_restored_normaliser_stay(command):
     assert "Episode Reward" in command("enjoy --algo ppo_penalty --no-render -n 200")
 
 
-def test_training_goes_on_with_the_outer_of_two_normalisers(command, stepped):
+def test_training_goes_on_with_both_of_two_normalisers(command, stepped):
     both = {"normalize": True, "vec_env_wrapper": NORMALIZER}
     go_on(command, stepped, both, both)
-    assert [round(each.obs_rms.count) for each in stepped] == [66 + 34, 34]
+    assert [round(each.obs_rms.count) for each in stepped] == [66 + 34, 66 + 34]
 
 
 @pytest.mark.parametrize("settings", [{"normalize": True}, {"vec_env_wrapper": NORMALIZER}], ids=["key", "wrapper"])

@@ -39,5 +39,9 @@ def test_every_entry_has_been_trained_or_is_an_alias_of_one_that_has(algo):
     trials = [json.loads(line) for path in searches.glob("*.jsonl") for line in path.read_bytes().splitlines()]
     scored = [trial for trial in trials if trial["score"] is not None]  # the others diverged
     trained += [records.plain({key: trial[key] for key in trial.keys() - {"score", "seed"}}) for trial in scored]
-    untrained = [name for name, entry in FILES[algo].items() if records.plain(entry) not in trained]
+    untrained = [
+        name
+        for name, entry in FILES[algo].items()
+        if not any(records.stands_for(each, records.plain(entry)) for each in trained)
+    ]
     assert set(untrained) <= {"atari"}  # benchmarks/atari_trials.py runs those, for fewer steps

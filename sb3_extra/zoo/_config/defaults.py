@@ -31,10 +31,12 @@ def fitted(settings: dict[str, Any], space: spaces.Space) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
     is_nested = any(isinstance(part, spaces.Dict | spaces.Tuple) for part in parts.values())
-    if is_nested and space.is_np_flattenable:
+    images = [part for part in parts.values() if is_image_space(part)]
+    has_only_small_images = bool(images) and not any(map(_needs_cnn, images))
+    if (is_nested or has_only_small_images) and space.is_np_flattenable:
         changes["env_wrapper"] = [*wrappers_of(settings, "env_wrapper"), _FLATTEN]
         space = spaces.flatten_space(space)
-        if np.dtype(space.dtype).kind != "f":  # one-hot codes, which only look like measurements
+        if is_nested and np.dtype(space.dtype).kind != "f":  # one-hot codes, which only look like measurements
             changes["norm_obs"] = False
     if isinstance(space, spaces.Dict):
         changes["policy"] = "MultiInputPolicy"
