@@ -24,6 +24,15 @@ def make_rescaled(env_id: str, n_envs: int) -> Any:
     return make_vec_env(partial(rescaled, env_id), n_envs, seed=0)
 
 
+def make_rescaled_parallel(env_id: str, n_envs: int) -> Any:
+    """With a process for each core that the row allows."""
+    from stable_baselines3.common.env_util import make_vec_env
+
+    from sb3_extra.vec_env import ParallelVecEnv
+
+    return make_vec_env(partial(rescaled, env_id), n_envs, seed=0, vec_env_cls=ParallelVecEnv)
+
+
 def _ours(n_envs: int, envs: Maker) -> Runner:
     from torch import nn
 
@@ -72,7 +81,24 @@ ROWS = [
         "rltools-same-env",
         f"Gymnasium's {ENV} for both, n_envs 4",
         10 * ROLLOUT,
-        {"PPO": partial(_ours, 4, make_rescaled), "RLtools PPO": rltools_ppo(4), BARE: bare(ENV, 4, make_rescaled)},
+        {
+            "PPO on ParallelVecEnv": partial(_ours, 4, make_rescaled_parallel),
+            "PPO on DummyVecEnv": partial(_ours, 4, make_rescaled),
+            "RLtools PPO": rltools_ppo(4),
+            BARE: bare(ENV, 4, make_rescaled_parallel),
+        },
+    ),
+    Row(
+        "rltools-two-cores",
+        f"Gymnasium's {ENV} for both, two cores",
+        10 * ROLLOUT,
+        {
+            "PPO on ParallelVecEnv, n_envs 4": partial(_ours, 4, make_rescaled_parallel),
+            "RLtools PPO, n_envs 4": rltools_ppo(4),
+            "PPO on ParallelVecEnv, n_envs 64": partial(_ours, 64, make_rescaled_parallel),
+            "RLtools PPO, n_envs 64": rltools_ppo(64),
+        },
+        cores=2,
     ),
     Row(
         "rltools-envpool",

@@ -1,43 +1,19 @@
-"""``DummyVecEnv`` deep-copies its observations and infos at every step, which costs as much as a small env does."""
+"""The block in which an algorithm steps its env."""
 
-from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import deepcopy
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.vec_env._resets import vec_layers
-
-_IMMUTABLE = frozenset({bool, int, float, str, type(None), np.bool_, np.int32, np.int64, np.float32, np.float64})
+from sb3_extra.vec_env._layers import access_to
 
 
-class _Observations(OrderedDict[Any, np.ndarray]):
-    def __deepcopy__(self, memo: dict[int, Any]) -> OrderedDict[Any, np.ndarray]:
-        return OrderedDict([(key, array.__deepcopy__(memo)) for key, array in self.items()])
+def quick_copies(env: VecEnv) -> AbstractContextManager[Any]:
+    """
+    Within the block, ``env``'s steps copy what they have to, and no more.
 
-
-class _Infos(list[Any]):
-    def __deepcopy__(self, memo: dict[int, Any]) -> list[Any]:
-        return [
-            info.copy()
-            if type(info) is dict and _IMMUTABLE.issuperset(map(type, info.values()))
-            else deepcopy(info, memo)
-            for info in self
-        ]
-
-
-@contextmanager
-def quick_copies(env: VecEnv) -> Iterator[None]:
-    """Within the block, a ``DummyVecEnv`` under ``env`` gives the same copies by a shorter way."""
-    base = vec_layers(env)[-1]
-    if type(base) is not DummyVecEnv:
-        yield
-        return
-    base.buf_obs, base.buf_infos = _Observations(base.buf_obs), _Infos(base.buf_infos)
-    try:
-        yield
-    finally:
-        base.buf_obs, base.buf_infos = OrderedDict(base.buf_obs), list(base.buf_infos)
+    Each ``terminal_observation`` is copied before the reset, also in SB3's own VecEnvs, so an env may reuse its arrays.
+    A ``DummyVecEnv`` leaves out its deep copies of what cannot change.
+    """
+    access = access_to(env)
+    return nullcontext() if access is None else access.keeping_final_observations()

@@ -1,6 +1,5 @@
 """Reading a VecEnv's action masks."""
 
-import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,49 +10,20 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.data.masks import MaskLayout
-from sb3_extra.vec_env._visits import visit
-
-_METHOD = "action_masks"
-#: Beside ``terminal_observation`` in the info of an episode that was cut short.
-_FINAL_KEY = "terminal_action_masks"
+from sb3_extra.vec_env._layers import visit
+from sb3_extra.vec_env._taps import FINAL_MASK_KEY, MASK_METHOD, report_final_masks, stop_reporting_final_masks
 
 
 def offers_masks(env: VecEnv) -> bool:
     with suppress(Exception):  # other libraries' VecEnvs fail to look an attribute up in many ways
-        return env.has_attr(_METHOD)
+        return env.has_attr(MASK_METHOD)
     return False
 
 
 def _has_masks(env: gym.Env) -> bool:
     with suppress(AttributeError):
-        return callable(env.get_wrapper_attr(_METHOD))
+        return callable(env.get_wrapper_attr(MASK_METHOD))
     return False
-
-
-class _FinalMaskTap:
-    """Stands in for an env's ``step``, since a VecEnv resets the env before anyone can ask for its final mask."""
-
-    def __init__(self, env: gym.Env) -> None:
-        self._env, self._step, self.replaced = env, env.step, vars(env).get("step")
-
-    def __call__(self, action: Any) -> Any:
-        *result, terminated, truncated, info = self._step(action)
-        if truncated and not terminated:
-            info = {**info, _FINAL_KEY: copy.deepcopy(self._env.get_wrapper_attr(_METHOD)())}
-        return *result, terminated, truncated, info
-
-
-def _tap(env: gym.Env) -> bool:
-    vars(env)["step"] = _FinalMaskTap(env)
-    return True
-
-
-def _untap(env: gym.Env) -> bool:
-    if isinstance(tap := vars(env).get("step"), _FinalMaskTap):
-        del vars(env)["step"]
-        if tap.replaced is not None:
-            vars(env)["step"] = tap.replaced
-    return True
 
 
 class MaskReader:
@@ -72,27 +42,28 @@ class MaskReader:
                 f"env {index} has no action_masks() at timestep {timestep}, and use_masking=True needs it. "
                 "Add the method, or wrap the env in sb3-contrib's ActionMasker"
             )
-        self._is_checked, masks = True, self._env.env_method(_METHOD)
+        self._is_checked, masks = True, self._env.env_method(MASK_METHOD)
         return self._layout.rows(masks, lambda env: f"the action mask of env {env} at timestep {timestep}")
 
     @contextmanager
     def catching_finals(self) -> Iterator[None]:
         """Within the block, have the envs report the mask of the state in which a time limit ends an episode."""
         self._wants_finals = True
-        visit(self._env, _tap)
+        visit(self._env, report_final_masks)
         try:
             yield
         finally:
-            with suppress(EOFError, BrokenPipeError):  # a worker has died, and its own error is on the way
-                visit(self._env, _untap)
+            # If a worker has died, its own error is on the way.
+            with suppress(EOFError, BrokenPipeError, ChildProcessError):
+                visit(self._env, stop_reporting_final_masks)
 
     def finals(self, envs: list[int], infos: list[dict[str, Any]], before: np.ndarray, timestep: int) -> np.ndarray:
         """Return the masks of these envs' final states. Where one is not reported, the one ``before`` stands in."""
-        if self._wants_finals and any(_FINAL_KEY not in infos[env] for env in envs):
+        if self._wants_finals and any(FINAL_MASK_KEY not in infos[env] for env in envs):
             warnings.warn(
                 "the action mask of a state in which a time limit ends an episode cannot be read in this VecEnv, so "
-                f"that of the state before is used. Have the env put it into info[{_FINAL_KEY!r}]",
+                f"that of the state before is used. Have the env put it into info[{FINAL_MASK_KEY!r}]",
                 stacklevel=2,
             )
-        masks = [infos[env].get(_FINAL_KEY, before[env]) for env in envs]
+        masks = [infos[env].get(FINAL_MASK_KEY, before[env]) for env in envs]
         return self._layout.rows(masks, lambda row: f"the final mask of env {envs[row]} at timestep {timestep}", True)

@@ -5,9 +5,9 @@ from typing import Any
 
 from stable_baselines3.common.env_util import unwrap_wrapper
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, unwrap_vec_wrapper
 
-from sb3_extra.vec_env._resets import vec_layers
+from sb3_extra.vec_env._layers import local_envs
 
 
 class EpisodeLog:
@@ -19,8 +19,8 @@ class EpisodeLog:
 
     def __init__(self, env: VecEnv) -> None:
         self._monitor: Any = unwrap_vec_wrapper(env, VecMonitor)
-        if self._monitor is None and isinstance(base := vec_layers(env)[-1], DummyVecEnv):
-            self._monitor = unwrap_wrapper(base.envs[0], Monitor)
+        if self._monitor is None and (envs := local_envs(env)):
+            self._monitor = unwrap_wrapper(envs[0], Monitor)
         self._start = time.time() if self._monitor is None else self._monitor.t_start
 
     def add(self, episode: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,9 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_extra.vec_env._resets import SlotResets, can_seed_slots, can_step_by_hand, step_without_resets, vec_layers
+from sb3_extra.vec_env._layers import access_to, vec_layers
+from sb3_extra.vec_env._resets import SlotResets
+from sb3_extra.vec_env._taps import copy_final_observations
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,12 @@ class _Queue(VecEnvWrapper):
         self.waiting = deque(seeds.items())
         self.jobs: dict[int, int] = {}
         self.endings: list[Ending] = []
-        self._resets = SlotResets(venv) if can_seed_slots(venv) else None
-        self._by_hand = self._resets is not None and can_step_by_hand(venv)
+        access = access_to(venv)
+        self._resets = None if access is None else SlotResets(venv, access)
+        # A VecEnv's own step resets an ended slot at once and with no seed, so a seeded episode would cost two resets.
+        self._by_hand = access if access is not None and access.has_stock_step() else None
+        if access is not None and self._by_hand is None:
+            access.visit(copy_final_observations)
         self._limit = episode_limit
         self._clock = 0
         self._starts: dict[int, int] = {}
@@ -66,7 +72,7 @@ class _Queue(VecEnvWrapper):
             self.venv.step_async(actions)
 
     def step_wait(self) -> VecEnvStepReturn:
-        result = step_without_resets(self.venv, self._actions) if self._by_hand else self.venv.step_wait()
+        result = self._by_hand.step_without_resets(self._actions) if self._by_hand else self.venv.step_wait()
         observations, _, dones, infos = result
         self._clock += 1
         cut_off = self._clock - self._limit

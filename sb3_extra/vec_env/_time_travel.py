@@ -11,14 +11,15 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, 
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_extra.vec_env._batched import BatchedVecEnv
+from sb3_extra.vec_env._copies import quick_copies
+from sb3_extra.vec_env._layers import visit
 from sb3_extra.vec_env._snapshots import Restore, has_own_snapshots, save_attributes, save_wrapper, simulator_saver
-from sb3_extra.vec_env._visits import visit
 
 _KEEPER = "_sb3_extra_keeper"
 
 
 class _Keeper:
-    """Holds snapshots of a stack of layers, beside them: in a ``SubprocVecEnv``, in the worker."""
+    """Holds snapshots of a stack of layers, beside them: in the worker, if that is where they are."""
 
     def __init__(self, layers: list[Any]) -> None:
         self._layers = layers
@@ -103,7 +104,7 @@ class TimeTraveller:
         if not all(visit(env, _give_keeper)):
             raise ValueError(
                 f"VineTRPO cannot reach the envs in {type(env).__name__}. "
-                "Wrap each in Monitor, as make_vec_env does, or use DummyVecEnv"
+                "Wrap each in Monitor, as make_vec_env does, or use ParallelVecEnv"
             )
 
     def _everywhere(self, method: str, *args: Any) -> None:
@@ -134,7 +135,8 @@ class TimeTraveller:
         self._everywhere("save", "present", True)
         self._everywhere("mute")
         try:
-            yield self._unrecorded_step
+            with quick_copies(self.env):
+                yield self._unrecorded_step
         finally:
             self._everywhere("unmute")
             self.restore("present")

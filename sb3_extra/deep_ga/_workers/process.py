@@ -1,16 +1,14 @@
 """Workers as local processes."""
 
+import multiprocessing
 import os
-import signal
-import threading
-import time
 from concurrent.futures import Future
 from typing import Any
 
-import psutil
 from loky import ProcessPoolExecutor
 
 from sb3_extra.deep_ga._workers.worker import Worker
+from sb3_extra.vec_env._lifetime import follow
 
 _ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
@@ -25,27 +23,17 @@ def _call(method: str, *arguments: Any) -> Any:
     return _worker.call(method, *arguments)
 
 
-def _follow(parent_pid: int) -> None:
-    """Leave Ctrl-C to the parent, which ends its workers, and end anyway if the parent is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_after, args=(parent_pid,), daemon=True).start()
-
-
-def _exit_after(pid: int) -> None:
-    try:
-        parent = psutil.Process(pid)
-        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    except psutil.NoSuchProcess:
-        pass
-    os._exit(1)
+def _initialize(parent_pid: int) -> None:
+    follow(parent_pid)
+    # loky makes itself the default start method. A process that an env starts would inherit that name, and not know it.
+    multiprocessing.set_start_method(None, force=True)
 
 
 class _Process:
     """An executor of its own, since loky gives up a whole executor when one of its processes dies."""
 
     def __init__(self) -> None:
-        self._executor = ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=_ENVIRONMENT)
+        self._executor = ProcessPoolExecutor(1, initializer=_initialize, initargs=(os.getpid(),), env=_ENVIRONMENT)
 
     def submit(self, method: str, *arguments: Any) -> Future:
         return self._executor.submit(_call, method, *arguments)

@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.vec_env import SubprocVecEnv
+
+from sb3_extra.vec_env._sb3_state import abandon_step
 
 GRACE_SECONDS = 10.0
 
@@ -28,11 +29,7 @@ def handling_stops(handler: Any) -> Iterator[None]:
 def close_quietly(env: Any) -> None:
     """Close a VecEnv that may have failed, or been interrupted, in the middle of a step."""
     with suppress(Exception):  # An env that has failed may fail again, and must not hide the first error.
-        if isinstance(inner := env.unwrapped, SubprocVecEnv) and inner.waiting:
-            # Its close would wait for ever for the answers that it has read already.
-            for process in inner.processes:
-                process.kill()
-                process.join()
+        abandon_step(env.unwrapped)
         env.close()
 
 

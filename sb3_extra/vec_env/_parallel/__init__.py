@@ -1,0 +1,1 @@
+"""``ParallelVecEnv``. Its workers import only ``worker`` and what that needs, which is neither SB3 nor torch."""

@@ -1,0 +1,94 @@
+"""The program of a worker process: it runs the methods of an ``EnvGroup`` that the caller asks for."""
+
+import pickle
+import random
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_extra.vec_env._lifetime import follow
+from sb3_extra.vec_env._parallel.channel import Channel, Failure, dump_quickly
+from sb3_extra.vec_env._parallel.group import EnvGroup, Unshared
+from sb3_extra.vec_env._step_loop import Info
+
+#: How long a worker has to close its envs, once nobody waits for its answers.
+GRACE_SECONDS = 5.0
+#: Two requests besides the group's methods: to send the argument back as it is, and to end.
+ECHO, STOP = "echo", "stop"
+
+
+class _WorkerGroup(EnvGroup):
+    """
+    :param env_fns: The functions that make the envs, or a pickle of them.
+    :param specs: Pickles of the entries in the caller's Gymnasium registry.
+    """
+
+    def __init__(self, env_fns: Sequence[Callable[[], gym.Env]] | bytes, specs: Sequence[bytes]) -> None:
+        super().__init__()
+        self._env_fns, self._specs = env_fns, specs
+
+    def make_envs(self) -> None:
+        _seed_global_generators(None)
+        for env_fn in pickle.loads(self._env_fns) if isinstance(self._env_fns, bytes) else self._env_fns:
+            try:
+                env = env_fn()
+            except gym.error.UnregisteredEnv:
+                self._register_the_callers_envs()
+                env = env_fn()
+            self.add(env)
+
+    def _register_the_callers_envs(self) -> None:
+        """Done only on need, since an entry may import any package."""
+        for pickled in self._specs:
+            with suppress(Exception):
+                spec = pickle.loads(pickled)
+                gym.registry.setdefault(spec.id, spec)
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[list[Info], Unshared]:
+        if seeds[0] is not None:
+            _seed_global_generators(int(seeds[0]))
+        return super().reset(seeds, options)
+
+
+def _seed_global_generators(seed: int | None) -> None:
+    """For envs that draw from them. Forked workers would all draw the same numbers, and others never repeat a run."""
+    random.seed(seed)
+    np.random.seed(None if seed is None else seed % 2**32)
+
+
+def serve(
+    pipes: tuple[Connection, Connection],
+    callers_pipes: Sequence[Connection],
+    parent_pid: int,
+    spins: bool,
+    env_fns: Any,
+    specs: Sequence[bytes],
+) -> None:
+    """
+    Answer requests until the caller says stop, or is gone.
+
+    :param callers_pipes: The caller's ends, if a fork has copied them. They would hide the caller's death.
+    """
+    for pipe in callers_pipes:
+        pipe.close()
+    follow(parent_pid, GRACE_SECONDS)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork has the caller's handler.
+    channel = Channel(*pipes, spins)
+    with closing(_WorkerGroup(env_fns, specs)) as group, suppress(EOFError, OSError):
+        while (answer := _answer(group, channel.receive())) is not None:
+            channel.send(answer)
+
+
+def _answer(group: EnvGroup, request: bytes) -> bytes | None:
+    try:
+        method, arguments = pickle.loads(request)
+        if method == STOP:
+            return None
+        return arguments if method == ECHO else dump_quickly(getattr(group, method)(*arguments))
+    except BaseException as error:  # An env's SystemExit too is the caller's to handle, as in a DummyVecEnv.
+        return dump_quickly(Failure(error))
