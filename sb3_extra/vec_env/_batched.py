@@ -36,6 +36,8 @@ class BatchedVecEnv(VecMonitor):
     :param info_keywords: Keys of an episode's last info to record with it.
     :param override_existing: Whether to start the monitor file afresh, or else add to it.
     :param clip_reward: Bounds each reward's size, after the episode's return has counted it in full.
+    :param terminal_on_life_loss: For ALE's ``AtariVectorEnv``, as in SB3's ``AtariWrapper``: a lost life ends the
+        episode, the game goes on, and the recorded returns are those of whole games.
     """
 
     def __init__(
@@ -46,12 +48,15 @@ class BatchedVecEnv(VecMonitor):
         *,
         override_existing: bool = True,
         clip_reward: float | None = None,
+        terminal_on_life_loss: bool = False,
     ) -> None:
         if not isinstance(vector_env, VectorEnv):
             raise TypeError(f"BatchedVecEnv needs a gymnasium.vector.VectorEnv, not {type(vector_env).__name__}")
         if clip_reward is not None and not clip_reward > 0:
             raise ValueError(f"clip_reward must be above 0, or None, not {clip_reward!r}")
         self._simulator = simulator_for(vector_env)
+        if terminal_on_life_loss:
+            self._simulator.end_at_lost_lives()
         # Not VecMonitor's constructor, which warns that it overwrites the episodes of the envs' own monitors.
         VecEnvWrapper.__init__(self, BatchedSimulator(self._simulator))
         self._envs_keep_count = all(self.venv.env_is_wrapped(Monitor))
@@ -99,6 +104,11 @@ class BatchedVecEnv(VecMonitor):
         self.episode_count += 1
         if self.results_writer is not None:
             self.results_writer.write_row(episode)
+
+
+def batched_if_vector_env(env: Any) -> Any:
+    """Return a Gymnasium vector env as a VecEnv, and anything else as it is."""
+    return BatchedVecEnv(env) if isinstance(env, VectorEnv) else env
 
 
 class BatchedSimulator(VecEnv):

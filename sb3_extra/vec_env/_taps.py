@@ -1,4 +1,4 @@
-"""Stand-ins for an env's ``step``, which save what the VecEnv's reset at the end of an episode would destroy."""
+"""Stand-ins for an env's ``step`` and ``reset``, which make up for what an automatic reset does wrong or destroys."""
 
 from copy import deepcopy
 from typing import Any
@@ -26,6 +26,20 @@ def copy_final_observations(env: gym.Env) -> bool:
     if _COPIES_FINALS not in vars(env):
         vars(env).update({_COPIES_FINALS: True, "step": _FinalObservationTap(env)})
     return True
+
+
+class _OptionsTap:
+    def __init__(self, env: gym.Env) -> None:
+        self._reset = env.reset
+
+    def __call__(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self._reset(seed=seed, options=options or None)
+
+
+def drop_empty_options(env: gym.Env) -> None:
+    """From now on, give ``env`` None for the ``{}`` that Gymnasium leaves of options with only a ``reset_mask``."""
+    if not isinstance(vars(env).get("reset"), _OptionsTap):
+        vars(env)["reset"] = _OptionsTap(env)
 
 
 class _FinalMaskTap:

@@ -11,9 +11,9 @@ from sb3_extra.vec_env._parallel.memory import Layout
 from sb3_extra.vec_env._step_loop import Info, StepArrays, step_envs, write_observation
 from sb3_extra.vec_env._taps import MASK_METHOD
 
-#: The parts of the observations that have no shared array, as a list with an entry for each env.
-Unshared = dict[Any, list[Any]]
-#: By row, the masks that do not fit the shared array. None if the masks were not read.
+#: For each env, the parts of its observation that have no shared array. Empty if there are no such parts.
+Unshared = list[dict[Any, Any]]
+#: By env index, the masks that do not fit the shared array. None if the masks were not read.
 OtherMasks = dict[int, Any] | None
 
 
@@ -39,7 +39,8 @@ class EnvGroup:
     def attach(self, layout: Layout, path: str | None, rows: slice) -> None:
         """Take these rows of the arrays in the file at ``path``."""
         shared = self.shared = layout.arrays(path)
-        self._unshared: Unshared = {}
+        self._first_index = rows.start
+        self._unshared: dict[Any, list[Any]] = {}
         observations: dict[Any, Any] = {}
         for key, part in shared.observations.items():
             if part is None:
@@ -56,13 +57,13 @@ class EnvGroup:
             observation, info = env.reset(seed=seeds[row], **({"options": options[row]} if options[row] else {}))
             write_observation(self._out.observations, row, observation)
             infos.append(info)
-        return infos, deepcopy(self._unshared)
+        return infos, self._unshared_parts()
 
     def step(
         self, actions: Any, reset_ended: bool, read_masks: bool
     ) -> tuple[list[Info], dict[int, Info], Unshared, OtherMasks]:
         """
-        Step as ``step_envs`` does.
+        Step as ``step_envs`` does. The infos of the resets are by env index.
 
         :param actions: One for each env, or None if they are in the shared array.
         :param read_masks: Whether to read the action masks of the new states too.
@@ -70,8 +71,14 @@ class EnvGroup:
         # Copied, since an env may keep its action.
         actions = self._actions.copy() if actions is None else actions
         infos, reset_infos = step_envs(self.envs, actions, self._out, reset_ended)
-        unshared = deepcopy(self._unshared) if self._unshared else {}
-        return infos, reset_infos, unshared, self._read_masks() if read_masks else None
+        if reset_infos:
+            reset_infos = {self._first_index + row: info for row, info in reset_infos.items()}
+        return infos, reset_infos, self._unshared_parts(), self._read_masks() if read_masks else None
+
+    def _unshared_parts(self) -> Unshared:
+        if not self._unshared:
+            return []
+        return [{key: deepcopy(part[row]) for key, part in self._unshared.items()} for row in range(len(self.envs))]
 
     def _read_masks(self) -> OtherMasks:
         shared, others = self._masks, {}
@@ -84,7 +91,7 @@ class EnvGroup:
             if shared is not None and type(mask) is np.ndarray and mask.dtype == bool and mask.shape == shape:
                 shared[row] = mask
             else:
-                others[row] = mask
+                others[self._first_index + row] = mask
         return others
 
     def apply(self, function: Callable[[gym.Env], Any], rows: Sequence[int]) -> list[Any]:

@@ -115,7 +115,7 @@ class ParallelVecEnv(VecEnv, EnvAccess):
         self.reset_infos[:] = [info for infos, _ in results for info in infos]
         self._reset_seeds()
         self._reset_options()
-        return self._observations([unshared for _, unshared in results])
+        return self._observations([row for _, unshared in results for row in unshared])
 
     def step_async(self, actions: np.ndarray) -> None:
         # The step starts in ``step_wait``, as in DummyVecEnv. So any call may come between the two.
@@ -128,22 +128,25 @@ class ParallelVecEnv(VecEnv, EnvAccess):
         return self._step(actions, reset_ended=True)
 
     def _step(self, actions: Any, reset_ended: bool) -> VecEnvStepReturn:
+        # Written out, and not through ``_call_groups``: no worker has anything to do while this runs.
         self._check_open()
-        shared, read_masks = self._local.shared, self._masks.are_wanted
-        self._masks.are_wanted = False
-        arguments = [(each, reset_ended, read_masks) for each in self._hand_out(actions)]
-        results = self._call_groups("step", arguments, dump=pickle.dumps)
-        infos = detached(results[0][0])
-        for result in results[1:]:
-            infos += result[0]
-        for start, (_, reset_infos, _, _) in zip(self._starts, results, strict=False):
-            for row, info in reset_infos.items():
-                self.reset_infos[start + row] = info
-        if read_masks and all(others is not None for *_, others in results):
-            by_start = zip(self._starts, results, strict=False)
-            self._masks.others = {start + row: mask for start, (*_, others) in by_start for row, mask in others.items()}
-        observations = self._observations([result[2] for result in results])
-        return observations, shared.rewards.copy(), shared.dones.copy(), infos
+        masks, shared = self._masks, self._local.shared
+        read_masks, masks.are_wanted, masks.others = masks.are_wanted, False, None
+        handed = self._hand_out(actions)
+        for number, worker in enumerate(self._workers, 1):
+            worker.send(pickle.dumps(("step", (handed[number], reset_ended, read_masks))))
+        infos, reset_infos, unshared, other_masks = self._local.step(handed[0], reset_ended, read_masks)
+        infos = detached(infos)
+        for worker in self._workers:
+            its_infos, its_reset_infos, its_unshared, its_masks = worker.receive()
+            infos += its_infos
+            reset_infos |= its_reset_infos
+            unshared += its_unshared
+            other_masks = None if other_masks is None or its_masks is None else other_masks | its_masks
+        for index, info in reset_infos.items():
+            self.reset_infos[index] = info
+        masks.others = other_masks
+        return self._observations(unshared), shared.rewards.copy(), shared.dones.copy(), infos
 
     def _hand_out(self, actions: Any) -> list[Any]:
         """Return each group's actions, or None for each after putting them into the shared array."""
@@ -159,17 +162,16 @@ class ParallelVecEnv(VecEnv, EnvAccess):
             raise ValueError(f"step needs a sequence with one action for each of {self.num_envs} envs, not {actions!r}")
         return [deepcopy(actions[self._shares[0]]), *(actions[share] for share in self._shares[1:])]
 
-    def _observations(self, unshared: list[Unshared]) -> VecEnvObs:
+    def _observations(self, unshared: Unshared) -> VecEnvObs:
         parts = {}
         for key, part in self._local.shared.observations.items():
             if part is None:
-                rows = [row for each in unshared for row in each[key]]
-                parts[key] = _stacked(parts_of(self.observation_space)[key], rows)
+                parts[key] = _stacked(parts_of(self.observation_space)[key], [row[key] for row in unshared])
             else:
                 parts[key] = part.copy()
         return joined(self.observation_space, parts)
 
-    def _call_groups(self, method: str, arguments: Sequence[Any], dump: Any = cloudpickle.dumps) -> list[Any]:
+    def _call_groups(self, method: str, arguments: Sequence[Any]) -> list[Any]:
         """
         Call a method of the groups, all at once, and return the results. A group that is left out gives None.
 
@@ -179,7 +181,7 @@ class ParallelVecEnv(VecEnv, EnvAccess):
         self._masks.others = None  # Any call may change an env's mask.
         for worker, each in zip(self._workers, arguments[1:], strict=True):
             if each is not None:
-                worker.send(dump((method, each)))
+                worker.send(cloudpickle.dumps((method, each)))
         results = [None if arguments[0] is None else getattr(self._local, method)(*arguments[0])]
         for worker, each in zip(self._workers, arguments[1:], strict=True):
             results.append(None if each is None else worker.receive())

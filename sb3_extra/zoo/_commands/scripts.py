@@ -12,6 +12,8 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 from unittest.mock import patch
 
+from sb3_extra.zoo._config.batched import register_pool_task
+from sb3_extra.zoo._flags import import_packages
 from sb3_extra.zoo._playing.player import PLAYER
 
 _FUNCTIONS = {
@@ -43,6 +45,8 @@ def train() -> None:
 
 def train_with(args: argparse.Namespace) -> None:
     """Run ``train`` with flags that are parsed already."""
+    import_packages(args.gym_packages)  # An id that one of them registers comes before EnvPool's.
+    register_pool_task(args.env)
     _train_parsing_by(lambda parser: args)
 
 
@@ -62,6 +66,8 @@ def train_parser() -> argparse.ArgumentParser:
         parser = found.args[0]
         del parser.parse_args
         parser.set_defaults(device=None)  # Unlike "auto", this leaves the choice to the manager.
+        vec_env = next(action for action in parser._actions if action.dest == "vec_env")
+        vec_env.choices = [*vec_env.choices, "parallel"]
         return parser
     raise AssertionError("RL Zoo's train did not parse its flags")
 

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, NoReturn
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -11,10 +13,13 @@ from gymnasium.vector import VectorEnv
 
 from sb3_extra.common.arguments import one_of
 from sb3_extra.vec_env import BatchedVecEnv
+from sb3_extra.zoo._config.atari import ale_settings, is_atari, pool_settings
+from sb3_extra.zoo._config.window import Window
 from sb3_extra.zoo._errors import UsageError
 
 LIBRARIES = one_of("gymnasium", "envpool").or_none()
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+_POOLS_NO_LIMIT = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Batching:
     How a run's envs are batched.
 
     :param library: "gymnasium", which includes ALE, or "envpool".
-    :param env_id: The env's id in Gymnasium.
+    :param env_id: The env's id in Gymnasium's registry.
     """
 
     library: str
@@ -36,12 +41,12 @@ class Batching:
             return None
         spec, wrappers = gym.spec(env_id), settings.get("env_wrapper") or []
         # Both Atari simulators do that wrapper's work by themselves.
-        if wrappers and not (_is_atari(spec) and wrappers in (_ATARI_WRAPPER, [_ATARI_WRAPPER])):
+        if wrappers and not (is_atari(spec) and wrappers in (_ATARI_WRAPPER, [_ATARI_WRAPPER])):
             raise UsageError(
                 f"batched: {library} has no single envs for env_wrapper {wrappers!r} to wrap; "
                 "use vec_env_wrapper or env_kwargs in its place, or leave batched out"
             )
-        if library == "gymnasium" and spec.vector_entry_point is None and not _is_atari(spec):
+        if library == "gymnasium" and spec.vector_entry_point is None and not is_atari(spec):
             raise UsageError(f"batched: Gymnasium has no vectorised {env_id}; try envpool, or leave batched out")
         return cls(library, env_id)
 
@@ -51,9 +56,12 @@ class Batching:
         if env_kwargs["render_mode"] is None:
             del env_kwargs["render_mode"]
         elif self.library == "gymnasium":
-            if _is_atari(gym.spec(self.env_id)):
+            if is_atari(gym.spec(self.env_id)):
                 raise UsageError("ALE's batched simulator cannot render; play with enjoy --no-render")
             return options.get("vec_env_cls")  # The single env is the same one, and can open a window.
+        elif env_kwargs["render_mode"] == "human":
+            make = self.vec_env_class({**env_kwargs, "render_mode": "rgb_array"}, options.get("log_dir"), limit)
+            return lambda env_functions, **_: Window(make(env_functions))
         return self.vec_env_class(env_kwargs, options.get("log_dir"), limit)
 
     def vec_env_class(
@@ -69,13 +77,27 @@ class Batching:
 
         def make(env_functions: Sequence[Any], **_: Any) -> BatchedVecEnv:
             spec, n_envs = gym.spec(self.env_id), len(env_functions)
-            if _is_atari(spec):
-                env, clip = self._atari(spec, n_envs, dict(env_kwargs), limit)
-            else:
-                env, clip = self._other(spec, n_envs, dict(env_kwargs), limit), False
-            return BatchedVecEnv(env, filename, clip_reward=1 if clip else None, **monitor_kwargs)
+            env, preprocessing = self._simulator(spec, n_envs, dict(env_kwargs), limit)
+            return BatchedVecEnv(env, filename, **preprocessing, **monitor_kwargs)
 
         return make
+
+    def _simulator(
+        self, spec: EnvSpec, n_envs: int, given: dict[str, Any], limit: int | None
+    ) -> tuple[VectorEnv, dict[str, Any]]:
+        """Return the simulator, and the arguments with which ``BatchedVecEnv`` does the work that it leaves undone."""
+        if not is_atari(spec):
+            return self._other(spec, n_envs, given, limit), {}
+        if self.library == "envpool":
+            name = f"{spec.kwargs['game'].title().replace('_', '')}-v5"
+            return _pool(name, n_envs, pool_settings(spec, given, limit)), {}
+        from ale_py.vector_env import AtariVectorEnv
+
+        settings = ale_settings(spec, given, limit)
+        # ALE's own clipping would hide the game's score, and its episodic_life starts a new game at each lost life.
+        clips, ends_at_lives = settings.pop("reward_clipping"), settings.pop("episodic_life")
+        env = AtariVectorEnv(spec.kwargs["game"], n_envs, reward_clipping=False, **settings)
+        return env, {"clip_reward": 1 if clips else None, "terminal_on_life_loss": ends_at_lives}
 
     def _other(self, spec: EnvSpec, n_envs: int, settings: dict[str, Any], limit: int | None) -> VectorEnv:
         if limit is not None:
@@ -84,24 +106,27 @@ class Batching:
             return _pool(spec.id, n_envs, settings)
         return gym.make_vec(spec, n_envs, "vector_entry_point", **settings)
 
-    def _atari(self, spec: EnvSpec, n_envs: int, given: dict[str, Any], limit: int | None) -> tuple[VectorEnv, bool]:
-        """Return the game as ``AtariWrapper`` shows it, unstacked, and whether its rewards are yet to be clipped."""
-        game = spec.kwargs["game"]
-        settings = {"stack_num": 1, "repeat_action_probability": spec.kwargs["repeat_action_probability"], **given}
-        if self.library == "envpool":
-            cut = {} if limit is None else {"max_episode_steps": limit}
-            settings = {"episodic_life": True, "reward_clip": True, **cut, **settings}
-            return _pool(f"{game.title().replace('_', '')}-v5", n_envs, settings), False
-        from ale_py.vector_env import AtariVectorEnv
 
-        if limit is not None:
-            settings.setdefault("max_num_frames_per_episode", limit * settings.get("frameskip", 4))
-        clip = settings.pop("reward_clipping", True)  # ALE's own would hide the game's score.
-        return AtariVectorEnv(game, n_envs, reward_clipping=False, **settings), clip
+def register_pool_task(env_id: str) -> None:
+    """Enter an id that only EnvPool knows into Gymnasium's registry, where Zoo looks every env up."""
+    if env_id in gym.registry or find_spec("envpool") is None:
+        return
+    import envpool
+
+    if env_id not in envpool.list_all_envs():
+        return
+    pool_spec = envpool.make_spec(env_id)
+    if type(pool_spec).__name__ == "AtariEnvSpec":  # The task of Gymnasium's NoFrameskip-v4 ids.
+        kwargs = {"game": pool_spec.config.task, "frameskip": 1, "repeat_action_probability": 0.0}
+        gym.registry[env_id] = EnvSpec(env_id, "ale_py.env:AtariEnv", kwargs=kwargs)
+        return
+    limit = pool_spec.config.max_episode_steps
+    limit = None if limit == _POOLS_NO_LIMIT else limit
+    gym.registry[env_id] = EnvSpec(env_id, partial(_refuse_single_env, env_id), max_episode_steps=limit)
 
 
-def _is_atari(spec: EnvSpec) -> bool:
-    return "AtariEnv" in str(spec.entry_point)
+def _refuse_single_env(env_id: str, /, **_: Any) -> NoReturn:
+    raise UsageError(f"only EnvPool has {env_id}: set batched: envpool in the config, or -params batched:envpool")
 
 
 def _pool(name: str, n_envs: int, settings: dict[str, Any]) -> Any:

@@ -16,6 +16,7 @@ from rl_zoo3.utils import ALGOS, create_test_env, get_model_path
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.zoo._config.batched import register_pool_task
 from sb3_extra.zoo._errors import UsageError, warn
 from sb3_extra.zoo._flags import import_packages, peek
 from sb3_extra.zoo._logs.checkpoints import BEST_MODEL, is_whole, periodic_models, periodic_name, read_moment
@@ -79,8 +80,10 @@ class Player:
         if model.stem == env_name and (moment := read_moment(model)).is_recorded and not moment.finished:
             warn(f"{model} is of a run that stopped at timestep {moment.timesteps}; 'sb3-extra resume' finishes it")
         flags = model.parent / env_name / "args.yml"
-        if getattr(env_name, "gym_id", env_name) not in gym.registry and flags.is_file():
+        env_id = getattr(env_name, "gym_id", env_name)
+        if env_id not in gym.registry and flags.is_file():
             import_packages(read_record(flags).get("gym_packages", []))  # Some commands have no such flag.
+        register_pool_task(env_id)
         return found
 
     def create_test_env(self, *args: Any, **kwargs: Any) -> VecEnv:

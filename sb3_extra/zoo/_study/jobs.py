@@ -19,6 +19,7 @@ import numpy as np
 from huggingface_sb3 import EnvironmentName
 
 from sb3_extra.zoo._commands.scripts import train_parser
+from sb3_extra.zoo._config.batched import register_pool_task
 from sb3_extra.zoo._config.lookup import find_entry
 from sb3_extra.zoo._errors import UsageError, suggestion
 from sb3_extra.zoo._logs.checkpoints import read_moment
@@ -83,6 +84,7 @@ class Job:
 
     def key(self) -> str:
         """Return a digest of all that makes this run what it is. A run with other settings is never taken for it."""
+        register_pool_task(self.env)
         if self.env not in gym.registry:
             raise UsageError(f"{self.env} not found in Gymnasium's registry{suggestion(self.env, gym.registry)}")
         flags = vars(self.arguments())

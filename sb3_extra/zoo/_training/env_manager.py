@@ -9,6 +9,7 @@ import gymnasium as gym
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
+from sb3_extra.vec_env import ParallelVecEnv
 from sb3_extra.zoo._config.batched import Batching
 from sb3_extra.zoo._errors import warn
 from sb3_extra.zoo._playing.envs import EpisodeLimit, with_statistics
@@ -22,6 +23,14 @@ class EnvManager(ExperimentManager):
     #: Where evaluation cuts an episode.
     _episode_limit: int | None = None
     _batching: Batching | None = None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        is_parallel = kwargs.get("vec_env_type") == "parallel"
+        if is_parallel:  # Zoo looks the name up in a table of its own.
+            kwargs["vec_env_type"] = "dummy"
+        super().__init__(*args, **kwargs)
+        if is_parallel and self.default_vec_env_cls is None:
+            self.vec_env_class = ParallelVecEnv
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         self._batching = Batching.of(hyperparams, self.env_name.gym_id)
