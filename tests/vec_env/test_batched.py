@@ -256,3 +256,33 @@ def test_it_renders_all_envs():
     env = BatchedVecEnv(gym.make_vec("CartPole-v1", 2, render_mode="rgb_array"))
     env.reset()
     assert env.render().shape == (800, 600, 3)
+
+
+@pytest.mark.parametrize("vector_class", [SyncVectorEnv, AsyncVectorEnv])
+def test_an_automatic_reset_passes_no_options(vector_class):
+    class Strict(gym.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            assert options is None
+            return super().reset(seed=seed)
+
+    with closing(
+        BatchedVecEnv(vector_class([lambda: Strict(gym.make("CartPole-v1", max_episode_steps=1))] * 2))
+    ) as env:
+        env.reset()
+        assert env.step(np.zeros(2, int))[2].all()
+
+
+@pytest.mark.parametrize("honours_mask", [True, False])
+def test_noise_from_a_wrapper_is_told_from_an_ignored_mask(honours_mask):
+    class Noisy(gym.vector.VectorObservationWrapper):
+        def observations(self, observations):
+            return observations + rng.normal(0, 0.01, observations.shape)
+
+    rng = np.random.default_rng(0)
+    env = BatchedVecEnv(Noisy(Counters(honours_mask)))
+    env.reset()
+    if honours_mask:
+        np.testing.assert_allclose(env.step(np.zeros(3, int))[0][:, 0], [0, 1, 1], atol=0.1)
+    else:
+        with pytest.raises(ValueError, match="reset_mask"):
+            env.step(np.zeros(3, int))

@@ -1,5 +1,7 @@
 """BatchedVecEnv on EnvPool and ALE, against each library's own stepping of one env at a time."""
 
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -104,3 +106,37 @@ def test_asynchronous_and_wrapped_pools_are_refused(envpool):
     ]:
         with pytest.raises(ValueError, match=message):
             BatchedVecEnv(pool)
+
+
+def test_a_lost_life_ends_the_episode_and_ales_game_goes_on():
+    env = BatchedVecEnv(AtariVectorEnv("breakout", 2, num_threads=1), terminal_on_life_loss=True)
+    env.seed(0)
+    env.reset()
+    ends = [[], []]
+    for step in range(1, 160):
+        _, _, dones, infos = env.step(np.zeros(2, int))  # No ball comes unless the env fires by itself.
+        for index in np.flatnonzero(dones):
+            info = infos[index]
+            assert "terminal_observation" in info and not info["TimeLimit.truncated"]
+            ends[index].append((info["lives"], info["episode"]["l"] == step if "episode" in info else None))
+    assert [each[:6] for each in ends] == [[(4, None), (3, None), (2, None), (1, None), (0, True), (4, None)]] * 2
+    with pytest.raises(ValueError, match="terminal_on_life_loss"):
+        BatchedVecEnv(gym.make_vec("CartPole-v1", 2), terminal_on_life_loss=True)
+
+
+def test_a_pool_that_ignores_its_limit_is_cut(envpool):
+    env = BatchedVecEnv(envpool.make_gymnasium("CliffWalking-v0", num_envs=2, max_episode_steps=2))
+    start = env.reset()
+    for _ in range(2):
+        assert not env.step(np.zeros(2, int))[2].any()
+        observations, _, dones, infos = env.step(np.zeros(2, int))  # two rows up
+        assert dones.all() and infos[1]["TimeLimit.truncated"] and infos[1]["episode"]["l"] == 2
+        assert (observations == start).all() and infos[1]["terminal_observation"] == start[1] - 24
+
+
+def test_vizdoom_is_not_scored_as_atari(envpool, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # It writes a folder and a settings file.
+    pool = envpool.make_gymnasium("D1Basic-v1", num_envs=1, use_combined_action=True, max_episode_steps=2)
+    with closing(BatchedVecEnv(pool)) as env:
+        env.reset()
+        assert [env.step(np.zeros(1, int))[3][0] for _ in range(2)][-1]["episode"]["l"] == 2

@@ -3,11 +3,15 @@
 import itertools
 import signal
 
+import gymnasium as gym
 import numpy as np
+import pygame
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.monitor import load_results
 
 from sb3_extra.vec_env import BatchedVecEnv
+from sb3_extra.zoo._errors import UsageError
 from tests.zoo.helpers import final_model, run_folder, saved_config, tiny_config
 from tests.zoo.test_outputs import frames
 
@@ -115,3 +119,62 @@ def test_a_resumed_run_goes_on_in_the_one_monitor_file(command, monkeypatch):
     [monitor] = folder.glob("*monitor.csv")
     times = list(np.loadtxt(monitor, delimiter=",", skiprows=2)[:, 2])
     assert len(before) == 24 < len(times) and times == sorted(times) and times[:24] == pytest.approx(before, abs=1e-5)
+
+
+def simulator(library, env_id, **env_kwargs):
+    from sb3_extra.zoo._config.batched import Batching  # RL Zoo is imported only within a test.
+
+    return Batching(library, env_id).vec_env_class(env_kwargs)([None])
+
+
+def register_game(monkeypatch, **kwargs):
+    spec = EnvSpec("Mine-v0", "ale_py.env:AtariEnv", kwargs={"game": "breakout", **kwargs})
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+
+
+def test_both_atari_simulators_end_an_episode_at_a_lost_life(library):
+    env = simulator(library, "BreakoutNoFrameskip-v4")
+    env.reset()
+    ends = [infos[0] for *_, dones, infos in (env.step(np.ones(1, int)) for _ in range(140)) if dones[0]]
+    assert [(info["lives"], "episode" in info) for info in ends[:5]] == [(n, n == 0) for n in (4, 3, 2, 1, 0)]
+
+
+def test_a_games_registered_arguments_reach_the_simulator(library, monkeypatch):
+    register_game(monkeypatch, full_action_space=True, frameskip=2, max_num_frames_per_episode=16, obs_type="rgb")
+    env = simulator(library, "Mine-v0", noop_max=1, use_fire_reset=False)
+    env.reset()
+    assert env.action_space.n == 18 and simulator(library, "Mine-v0", full_action_space=False).action_space.n == 4
+    assert [env.step(np.zeros(1, int))[2][0] for _ in range(8)].index(True) in (6, 7)  # A no-op may take a frame.
+
+
+@pytest.mark.parametrize("argument", [{"obs_type": "ram"}, {"frameskip": (2, 5)}])
+def test_a_registered_argument_that_cannot_be_honoured_is_refused(library, monkeypatch, argument):
+    register_game(monkeypatch, **argument)
+    with pytest.raises(UsageError, match=f"Mine-v0 with its .*{next(iter(argument))}="):
+        simulator(library, "Mine-v0")
+
+
+def test_an_id_that_only_envpool_knows(command, refusal, monkeypatch):
+    pytest.importorskip("envpool")
+
+    def run(line, expect=command):  # as in a new process
+        try:
+            return expect(line)
+        finally:
+            gym.registry.pop("CheetahRun-v1", None)
+
+    train = "train --algo ppo_penalty --env CheetahRun-v1 -n 8 --eval-freq -1 -params n_steps:4 batch_size:4 n_envs:1"
+    assert "only EnvPool has CheetahRun-v1" in run(train, refusal)
+    run(f"{train} batched:envpool --env-kwargs max_episode_steps:3")
+    assert "Episode Length 3" in run("enjoy --algo ppo_penalty --env CheetahRun-v1 --no-render -n 4")
+
+
+def test_enjoy_shows_a_pool_without_opencv(command, monkeypatch):
+    pytest.importorskip("envpool")
+    shown = []
+    monkeypatch.setattr(
+        pygame.display, "flip", lambda: shown.append(pygame.surfarray.array3d(pygame.display.get_surface()))
+    )
+    command(f"train {tiny_config('ppo_penalty', batched='envpool')} -n 32")
+    command("enjoy --algo ppo_penalty -n 3")
+    assert len(shown) == 3 and shown[0].std() > 0

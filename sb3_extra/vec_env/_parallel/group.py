@@ -39,7 +39,7 @@ class EnvGroup:
     def attach(self, layout: Layout, path: str | None, rows: slice) -> None:
         """Take these rows of the arrays in the file at ``path``."""
         shared = self.shared = layout.arrays(path)
-        self._first_index = rows.start
+        self._layout, self._rows = layout, rows
         self._unshared: dict[Any, list[Any]] = {}
         observations: dict[Any, Any] = {}
         for key, part in shared.observations.items():
@@ -50,6 +50,11 @@ class EnvGroup:
         self._out = StepArrays(observations, shared.rewards[rows], shared.dones[rows])
         self._actions: Any = None if shared.actions is None else shared.actions[rows]
         self._masks = None if shared.masks is None else shared.masks[rows]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a copy, the group's rows would no longer be views of the whole arrays."""
+        vars(self).update(state)
+        self.attach(self._layout, None, self._rows)
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[list[Info], Unshared]:
         infos = []
@@ -72,7 +77,7 @@ class EnvGroup:
         actions = self._actions.copy() if actions is None else actions
         infos, reset_infos = step_envs(self.envs, actions, self._out, reset_ended)
         if reset_infos:
-            reset_infos = {self._first_index + row: info for row, info in reset_infos.items()}
+            reset_infos = {self._rows.start + row: info for row, info in reset_infos.items()}
         return infos, reset_infos, self._unshared_parts(), self._read_masks() if read_masks else None
 
     def _unshared_parts(self) -> Unshared:
@@ -91,7 +96,7 @@ class EnvGroup:
             if shared is not None and type(mask) is np.ndarray and mask.dtype == bool and mask.shape == shape:
                 shared[row] = mask
             else:
-                others[self._first_index + row] = mask
+                others[self._rows.start + row] = mask
         return others
 
     def apply(self, function: Callable[[gym.Env], Any], rows: Sequence[int]) -> list[Any]:

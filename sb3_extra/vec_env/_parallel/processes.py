@@ -79,7 +79,7 @@ class Worker:
         except EOFError:
             self._report_death()
         except OSError:  # It ended within a message, unless a signal handler raised this.
-            self.process.join(1)
+            self.wait_for_end(1)
             if self.process.is_alive():
                 raise
             self._report_death()
@@ -90,10 +90,18 @@ class Worker:
         return result
 
     def _report_death(self) -> NoReturn:
-        self.process.join(1)
+        self.wait_for_end(1)
         raise ChildProcessError(
             f"{self._name} (process {self.process.pid}) has died, with exit code {self.process.exitcode}"
         ) from None
+
+    def wait_for_end(self, seconds: float) -> None:
+        # ``join`` alone would wait for a child that a dead worker has forked.
+        if self.process.is_alive():
+            self.process.join(seconds)
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError("a ParallelVecEnv with workers cannot be copied or pickled; pass on a function that makes one")
 
     def hang_up(self) -> None:
         """Have the worker close its envs and end, after whatever it is doing."""
@@ -110,7 +118,7 @@ def stop_workers(workers: Sequence[Worker]) -> None:
             worker.hang_up()
         deadline = time.monotonic() + GRACE_SECONDS
         for worker in workers:
-            worker.process.join(max(deadline - time.monotonic(), 0))
+            worker.wait_for_end(max(deadline - time.monotonic(), 0))
     finally:
         for worker in workers:
             if worker.process.is_alive():

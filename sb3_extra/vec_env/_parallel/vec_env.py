@@ -74,8 +74,6 @@ class ParallelVecEnv(VecEnv, EnvAccess):
         self._local, self._masks = EnvGroup(), _MasksAhead()
         self._workers: list[Worker] = []
         self._actions: Any = None
-        # Unlike ``weakref.finalize``, this is sure to run before multiprocessing waits for its children at exit.
-        self._stop_workers = multiprocessing.util.Finalize(self, stop_workers, (self._workers,), exitpriority=0)
         try:
             self._start(env_fns, context)
         except BaseException:
@@ -86,6 +84,8 @@ class ParallelVecEnv(VecEnv, EnvAccess):
     def _start(self, env_fns: list[Callable[[], gym.Env]], context: Any) -> None:
         # The workers come first, so that a fork copies no live simulator, and all processes make their envs at once.
         if self.n_processes > 1:
+            # Unlike ``weakref.finalize``, this is sure to run before multiprocessing waits for its children at exit.
+            self._stop_workers = multiprocessing.util.Finalize(self, stop_workers, (self._workers,), exitpriority=0)
             spins, specs = self.n_processes <= loky.cpu_count(), pickled_registry()
             for share in self._shares[1:]:
                 self._workers.append(Worker(context, env_fns, range(len(env_fns))[share], spins, specs))
@@ -247,7 +247,8 @@ class ParallelVecEnv(VecEnv, EnvAccess):
                     self._call_groups("close", [(), *arguments])
         finally:
             self.closed = True
-            self._stop_workers()
+            if self._workers:
+                self._stop_workers()
             self._local.close()
 
     def local_envs(self) -> Sequence[gym.Env]:

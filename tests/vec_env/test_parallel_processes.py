@@ -1,0 +1,188 @@
+"""``ParallelVecEnv``'s workers: how they start, fail and end."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import pytest
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import SubprocVecEnv
+
+from sb3_extra import DeepGA
+from sb3_extra.vec_env import ParallelVecEnv
+from sb3_extra.vec_env._parallel import processes
+from sb3_extra.vec_env._parallel.channel import Channel
+from tests.vec_env.envs import Echo, Probe
+
+forked = partial(ParallelVecEnv, n_processes=2, start_method="fork")
+ACTIONS = np.zeros((4, 3), np.float32)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def shared_files():
+    return set(Path("/dev/shm").glob("sb3_extra_*"))
+
+
+@pytest.mark.parametrize("start_method", multiprocessing.get_all_start_methods())
+def test_workers_start_and_end_under_each_method(start_method, tmp_path, monkeypatch):
+    marker = tmp_path / "closed"
+    spec = gym.envs.registration.EnvSpec("Late-v0", Probe, disable_env_checker=True, kwargs={"closed_marker": marker})
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    with closing(ParallelVecEnv([partial(gym.make, spec.id)] * 5, 3, start_method)) as env:
+        pids = env.get_attr("pid")
+        assert pids[0] == os.getpid() and [pids.count(pid) for pid in dict.fromkeys(pids)] == [1, 2, 2]
+        assert len(set(env.env_method("draw_globally"))) == 5
+        draws = [(env.seed(0), env.reset(), env.env_method("draw_globally")[1:])[2] for _ in range(2)]
+        assert draws[0] == draws[1]
+        assert env.step(np.zeros((5, 3), np.float32))[0].all()
+        assert env.env_method("has_torch", indices=4) == [start_method == "fork"]
+        assert env.env_method("run_a_child", indices=4) == [0]
+    env.close()
+    assert marker.read_text() == "x" * 5 and not any(map(is_running, pids[1:]))
+    with pytest.raises(RuntimeError, match="closed"):
+        env.reset()
+
+
+def test_an_exception_arrives_with_its_traceback_and_the_env_goes_on():
+    with closing(forked([Probe] * 4)) as env:
+        with pytest.raises(ConnectionError, match="went away") as raised:
+            env.env_method("fail", "raises", indices=3)
+        assert "envs 2 to 3" in str(raised.value.__cause__) and "in fail" in str(raised.value.__cause__)
+        with pytest.raises(RuntimeError, match="Stubborn: this and that"):
+            env.env_method("fail", "stubborn", indices=3)
+        with pytest.raises(ConnectionError):  # The caller's own env fails first, and the worker's answer is left.
+            env.env_method("fail", "raises")
+        with pytest.raises(AttributeError, match="nothing"):
+            env.get_attr("nothing", 3)
+        assert env.env_method("advance", 2) == [2] * 4
+
+
+@pytest.mark.parametrize("with_child", [[], [3]], ids=["alone", "with a child that holds its pipes"])
+def test_a_dead_worker_is_an_error(with_child):
+    with closing(forked([Probe] * 4)) as env:
+        children = env.env_method("fork_a_sleeper", indices=with_child)
+        for attempt in (partial(env.env_method, "fail", "dies", indices=3), env.reset, partial(env.step, ACTIONS)):
+            with pytest.raises(ChildProcessError, match=r"worker of envs 2 to 3 .* exit code -9"):
+                attempt()
+    for pid in children:
+        assert is_running(pid)  # Nothing has waited for it.
+        os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("failing", [0, 3])
+def test_a_failing_start_leaves_no_process(failing):
+    before = set(multiprocessing.active_children())
+    with pytest.raises(ZeroDivisionError):
+        forked([(lambda: 1 / 0) if index == failing else Echo for index in range(4)], n_processes=3)
+    assert set(multiprocessing.active_children()) <= before
+
+
+@pytest.mark.parametrize("n_bytes_read", [0, 4])
+def test_the_env_goes_on_after_an_interrupt_within_an_answer(monkeypatch, n_bytes_read):
+    def interrupted(channel, _):
+        os.read(channel._incoming.fileno(), n_bytes_read)
+        raise KeyboardInterrupt
+
+    with closing(forked([Echo] * 4)) as env:
+        env.seed(0)
+        first = env.reset()
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Channel, "receive", interrupted)
+            env.step(ACTIONS)
+        env.seed(0)
+        np.testing.assert_array_equal(env.reset(), first)
+
+
+def test_close_kills_a_worker_that_is_stuck(monkeypatch):
+    env = forked([Echo, Probe])
+    [pid] = env.get_attr("pid", 1)
+    with pytest.raises(AttributeError):  # of the caller's env, which leaves the worker to itself
+        env.env_method("fail", "hangs")
+    monkeypatch.setattr(processes, "GRACE_SECONDS", 0.1)
+    env.close()
+    assert not is_running(pid)
+
+
+def test_a_waiting_worker_sleeps_and_a_forgotten_one_ends():
+    env = forked([Probe] * 4)
+    env.reset()
+    worker = psutil.Process(env.get_attr("pid")[3])
+    assert eventually(lambda: worker.status() == psutil.STATUS_SLEEPING)
+    del env
+    gc.collect()
+    assert not is_running(worker.pid)
+
+
+# One process imports torch, and forks a caller for each way to end.
+ENDINGS = """
+import os, sys, time
+from sb3_extra.vec_env import ParallelVecEnv
+from sb3_extra.vec_env._parallel import processes, worker
+from tests.vec_env.envs import Probe
+
+processes.GRACE_SECONDS = worker.GRACE_SECONDS = 0.2
+for line in sys.stdin:
+    method, doing = line.split()
+    if pid := os.fork():
+        os.waitpid(pid, 0)
+        continue
+    os.setsid()
+    env = ParallelVecEnv([Probe] * 3, 3, method)
+    print(*env.get_attr("pid"), flush=True)
+    if doing == "hangs":
+        env.env_method("fail", "hangs", indices=2)
+    if doing == "waits":
+        time.sleep(60)
+    sys.exit()
+"""
+
+
+def test_no_process_and_no_memory_outlives_the_caller():
+    files, root = shared_files(), Path(__file__).parents[2]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", ENDINGS], cwd=root, text=True, **pipes) as callers:
+        for method, doing, end in [
+            ("fork", "exits", lambda pid: None),
+            ("fork", "hangs", lambda pid: os.killpg(pid, signal.SIGINT)),
+            ("fork", "hangs", lambda pid: os.kill(pid, signal.SIGKILL)),
+            ("forkserver", "waits", lambda pid: os.kill(pid, signal.SIGKILL)),
+            ("spawn", "waits", lambda pid: os.killpg(pid, signal.SIGINT)),
+        ]:
+            print(method, doing, file=callers.stdin, flush=True)
+            pids = list(map(int, callers.stdout.readline().split()))
+            assert len(set(pids)) == 3 and (doing != "hangs" or callers.stdout.readline() == "hanging\n")
+            end(pids[0])
+            assert eventually(lambda pids=pids: not any(map(is_running, pids))), (method, doing)
+    assert shared_files() <= files
+
+
+@pytest.mark.filterwarnings("ignore:.*did not finish")
+def test_a_gas_worker_may_start_processes():
+    def make_env():
+        SubprocVecEnv([partial(gym.make, "CartPole-v1")]).close()
+        return make_vec_env("CartPole-v1", 2, vec_env_cls=forked)
+
+    assert DeepGA("MlpPolicy", "CartPole-v1", n_workers=1, env_factory=make_env).learn(50).num_timesteps >= 50
