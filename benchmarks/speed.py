@@ -2,6 +2,7 @@
 
 import argparse
 import fnmatch
+import gc
 import json
 import multiprocessing
 import os
@@ -43,6 +44,13 @@ def start(contender: Contender, cores: int, warm_up_steps: int) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
     _runner = contender()
     _runner(warm_up_steps)  # which leaves JAX's and RLtools' compile time, and everyone's start-up, out
+
+
+def stop() -> None:
+    """Drop this process's contender, which ends its workers."""
+    global _runner
+    del _runner
+    gc.collect()
 
 
 def from_checkout(checkout: Path, contender: Contender) -> Runner:

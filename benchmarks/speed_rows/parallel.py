@@ -70,4 +70,4 @@ def row(name: str, env_id: str, n_rollouts: int) -> Row:
     return Row(f"parallel-{name}", f"{env_id}, n_envs {N_ENVS}, two cores", n_rollouts * ROLLOUT, contenders, cores=2)
 
 
-ROWS = [row("pendulum", "Pendulum-v1", 8), row("cheetah", "HalfCheetah-v5", 4), row("1ms", SLOW_ENV, 1)]
+ROWS = [row("pendulum", "Pendulum-v1", 4), row("cheetah", "HalfCheetah-v5", 2), row("1ms", SLOW_ENV, 1)]

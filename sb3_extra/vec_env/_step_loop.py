@@ -78,4 +78,7 @@ def step_envs(
 
 def detached(infos: list[Info]) -> list[Info]:
     """Return ``step_envs``'s infos with no value that a later step could change. Most need no copy for that."""
-    return [info if _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info) for info in infos]
+    # One with a single entry has only "TimeLimit.truncated".
+    return [
+        info if len(info) == 1 or _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info) for info in infos
+    ]

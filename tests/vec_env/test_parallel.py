@@ -1,5 +1,6 @@
 """``ParallelVecEnv``'s results, against ``DummyVecEnv``'s."""
 
+import copy
 from contextlib import closing
 from functools import partial
 
@@ -88,10 +89,9 @@ def test_any_calls_give_dummy_vec_envs_results(observed, acted, mask_form, n_env
     results = []
     for env in (forked(env_fns, n_processes=n_processes), DummyVecEnv(env_fns)):
         with closing(env):
+            env.seed(0)
             # Compared at the end, so a result that a later call overwrites shows.
-            results.append(
-                [(make_call(env, *call), list(env.reset_infos)) for call in [("seed", 0), ("reset", 0), *calls]]
-            )
+            results.append([(make_call(env, *call), list(env.reset_infos)) for call in [("reset", 0), *calls]])
     assert_same(*results)
 
 
@@ -129,6 +129,14 @@ def test_wrappers_and_calls_between_the_halves_of_a_step():
     assert [type(each) for each in ParallelVecEnv([Echo] * 2, n_processes=1).envs] == [Echo] * 2
 
 
+def test_with_one_process_a_copy_plays_on_alike():
+    env = ParallelVecEnv([Echo] * 2, n_processes=1)
+    env.reset()
+    assert_same(copy.deepcopy(env).step(np.zeros((2, 3), np.float32)), env.step(np.zeros((2, 3), np.float32)))
+    with closing(forked([Echo] * 2)) as env, pytest.raises(TypeError, match="cannot be copied"):
+        copy.deepcopy(env)
+
+
 GA = {"population_size": 6, "n_parents": 2, "n_elite_candidates": 2, "n_elite_episodes": 1, "common_env_seeds": True}
 
 
@@ -151,15 +159,15 @@ GA = {"population_size": 6, "n_parents": 2, "n_elite_candidates": 2, "n_elite_ep
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_training_gives_dummy_vec_envs_weights(algorithm, env_class, arguments):
-    weights = []
+    results = []
     for vec_env_cls in (forked, DummyVecEnv):
         with closing(VecNormalize(toy_envs(4, env_class, vec_env_cls=vec_env_cls))) as env:
             model = algorithm("MlpPolicy", env, seed=0, device="cpu", **arguments)
-            start = model.policy.parameters_to_vector().copy()
             # Two calls: the GA then goes on with the episodes that are under way.
-            weights.append(model.learn(68).learn(68, reset_num_timesteps=False).policy.parameters_to_vector())
-    np.testing.assert_array_equal(*weights)
-    assert (weights[0] != start).any()
+            model.learn(68).learn(68, reset_num_timesteps=False)
+            results.append((model.policy.parameters_to_vector(), [episode["r"] for episode in model.ep_info_buffer]))
+    np.testing.assert_equal(*results)
+    assert len(set(results[0][1])) > 4
 
 
 def test_bad_input_is_refused_by_name():

@@ -86,12 +86,9 @@ class Channel:
                     return
                 os.sched_yield()
         # A dead process's pipe stays open while a child that it forked lives.
-        while is_alive is not None and not self._has_input():
-            if not is_alive() and not self._has_input():
+        while is_alive is not None and not self._incoming.poll(_LIFE_CHECK_SECONDS):
+            if not is_alive() and not self._incoming.poll():
                 raise EOFError
-
-    def _has_input(self) -> bool:
-        return self._incoming.poll(_LIFE_CHECK_SECONDS)
 
     def close(self) -> None:
         self._incoming.close()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -23,6 +23,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvO
 
 from sb3_extra.vec_env._access import EnvAccess, uses_methods_of
 from sb3_extra.vec_env._parallel import group
+from sb3_extra.vec_env._parallel.channel import dump_quickly
 from sb3_extra.vec_env._parallel.group import EnvGroup, Unshared
 from sb3_extra.vec_env._parallel.memory import Layout, shared_file
 from sb3_extra.vec_env._parallel.processes import Worker, pickled_registry, stop_workers
@@ -128,14 +129,14 @@ class ParallelVecEnv(VecEnv, EnvAccess):
         return self._step(actions, reset_ended=True)
 
     def _step(self, actions: Any, reset_ended: bool) -> VecEnvStepReturn:
-        # Written out, and not through ``_call_groups``: no worker has anything to do while this runs.
-        self._check_open()
-        masks, shared = self._masks, self._local.shared
-        read_masks, masks.are_wanted, masks.others = masks.are_wanted, False, None
-        handed = self._hand_out(actions)
-        for number, worker in enumerate(self._workers, 1):
-            worker.send(pickle.dumps(("step", (handed[number], reset_ended, read_masks))))
-        infos, reset_infos, unshared, other_masks = self._local.step(handed[0], reset_ended, read_masks)
+        # Written out, and not through ``_call_groups``: a small env's step is as short as a few function calls.
+        if isinstance(actions, dict) or len(actions) != self.num_envs:
+            raise ValueError(f"step needs a sequence with one action for each of {self.num_envs} envs, not {actions!r}")
+        read_masks = self._start_workers_step(actions, reset_ended) if self._workers else False
+        own = actions[self._shares[0]]
+        # Copied, as the workers' are: it must not matter where an env that edits its action lives.
+        own = own.copy() if type(own) is np.ndarray and not own.dtype.hasobject else deepcopy(own)
+        infos, reset_infos, unshared, other_masks = self._local.step(own, reset_ended, read_masks)
         infos = detached(infos)
         for worker in self._workers:
             its_infos, its_reset_infos, its_unshared, its_masks = worker.receive()
@@ -145,31 +146,38 @@ class ParallelVecEnv(VecEnv, EnvAccess):
             other_masks = None if other_masks is None or its_masks is None else other_masks | its_masks
         for index, info in reset_infos.items():
             self.reset_infos[index] = info
-        masks.others = other_masks
+        self._masks.others, shared = other_masks, self._local.shared
         return self._observations(unshared), shared.rewards.copy(), shared.dones.copy(), infos
 
-    def _hand_out(self, actions: Any) -> list[Any]:
-        """Return each group's actions, or None for each after putting them into the shared array."""
-        shared = self._local.shared.actions
-        # Only where nothing is converted: an env gets its action in the type that the caller chose.
+    def _start_workers_step(self, actions: Any, reset_ended: bool) -> bool:
+        """Set the workers going, and return whether this step reads the masks."""
+        self._check_open()
+        masks, shared = self._masks, self._local.shared.actions
+        read_masks, masks.are_wanted, masks.others = masks.are_wanted, False, None
+        # The shared array serves only where it converts nothing: an env gets its action in the caller's type.
         is_array = type(actions) is np.ndarray
         if shared is not None and is_array and actions.dtype == shared.dtype and actions.shape == shared.shape:
             for worker in self._workers:
                 worker.catch_up()  # An interrupted step may have yet to read its actions.
             shared[...] = actions
-            return [None] * self.n_processes
-        if isinstance(actions, dict) or len(actions) != self.num_envs:
-            raise ValueError(f"step needs a sequence with one action for each of {self.num_envs} envs, not {actions!r}")
-        return [deepcopy(actions[self._shares[0]]), *(actions[share] for share in self._shares[1:])]
+            request = _step_request(reset_ended, read_masks)
+            for worker in self._workers:
+                worker.send(request)
+        else:
+            for worker, share in zip(self._workers, self._shares[1:], strict=True):
+                worker.send(dump_quickly(("step", (actions[share], reset_ended, read_masks))))
+        return read_masks
 
     def _observations(self, unshared: Unshared) -> VecEnvObs:
-        parts = {}
-        for key, part in self._local.shared.observations.items():
-            if part is None:
-                parts[key] = _stacked(parts_of(self.observation_space)[key], [row[key] for row in unshared])
-            else:
-                parts[key] = part.copy()
-        return joined(self.observation_space, parts)
+        shared = self._local.shared.observations
+        if (whole := shared.get(None)) is not None:
+            return whole.copy()
+        space = self.observation_space
+        parts = {
+            key: _stacked(parts_of(space)[key], [row[key] for row in unshared]) if part is None else part.copy()
+            for key, part in shared.items()
+        }
+        return joined(space, parts)
 
     def _call_groups(self, method: str, arguments: Sequence[Any]) -> list[Any]:
         """
@@ -266,6 +274,12 @@ class ParallelVecEnv(VecEnv, EnvAccess):
 
     def step_without_resets(self, actions: np.ndarray) -> VecEnvStepReturn:
         return self._step(actions, reset_ended=False)
+
+
+@cache
+def _step_request(reset_ended: bool, read_masks: bool) -> bytes:
+    """Return the request for a step on the shared actions."""
+    return pickle.dumps(("step", (None, reset_ended, read_masks)))
 
 
 def _process_count(n_processes: int | None) -> int:
