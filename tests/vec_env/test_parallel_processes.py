@@ -10,6 +10,7 @@ import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -20,8 +21,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_extra import DeepGA
 from sb3_extra.vec_env import ParallelVecEnv
-from sb3_extra.vec_env._parallel import processes
-from sb3_extra.vec_env._parallel.channel import Channel
+from sb3_extra.vec_env._parallel import channel, processes, spinner, worker
 from tests.vec_env.envs import Echo, Probe
 
 forked = partial(ParallelVecEnv, n_processes=2, start_method="fork")
@@ -100,20 +100,32 @@ def test_a_failing_start_leaves_no_process(failing):
     assert set(multiprocessing.active_children()) <= before
 
 
-@pytest.mark.parametrize("n_bytes_read", [0, 4])
+@pytest.mark.parametrize("n_bytes_read", [0, 3, channel.HEADER_BYTES])
 def test_the_env_goes_on_after_an_interrupt_within_an_answer(monkeypatch, n_bytes_read):
-    def interrupted(channel, _):
-        os.read(channel._incoming.fileno(), n_bytes_read)
+    def interrupted(ends, _):
+        ends._reader.read(n_bytes_read)
         raise KeyboardInterrupt
 
     with closing(forked([Echo] * 4)) as env:
         env.seed(0)
         first = env.reset()
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Channel, "receive", interrupted)
+            patch.setattr(channel._PosixChannel, "receive", interrupted)
             env.step(ACTIONS)
         env.seed(0)
         np.testing.assert_array_equal(env.reset(), first)
+
+
+@pytest.mark.parametrize("is_portable", [False, True])
+def test_messages_larger_than_a_pipe(monkeypatch, is_portable):
+    for module in (processes, worker) if is_portable else ():
+        monkeypatch.setattr(module, "open_channel", lambda incoming, outgoing, _: channel.Channel(incoming, outgoing))
+    with closing(forked([Echo] * 2)) as env:
+        env.set_attr("t", large := np.arange(10**5), 1)
+        env.set_attr("t", None, 0)
+        with pytest.raises(TypeError):  # in the caller's env only, so that a large answer is left unread
+            env.env_method("advance")
+        np.testing.assert_array_equal(env.get_attr("t", 1)[0], large + 1)
 
 
 def test_close_kills_a_worker_that_is_stuck(monkeypatch):
@@ -129,11 +141,11 @@ def test_close_kills_a_worker_that_is_stuck(monkeypatch):
 def test_a_waiting_worker_sleeps_and_a_forgotten_one_ends():
     env = forked([Probe] * 4)
     env.reset()
-    worker = psutil.Process(env.get_attr("pid")[3])
-    assert eventually(lambda: worker.status() == psutil.STATUS_SLEEPING)
+    process = psutil.Process(env.get_attr("pid")[3])
+    assert eventually(lambda: process.status() == psutil.STATUS_SLEEPING)
     del env
     gc.collect()
-    assert not is_running(worker.pid)
+    assert not is_running(process.pid)
 
 
 # One process imports torch, and forks a caller for each way to end.
@@ -186,3 +198,16 @@ def test_a_gas_worker_may_start_processes():
         return make_vec_env("CartPole-v1", 2, vec_env_cls=forked)
 
     assert DeepGA("MlpPolicy", "CartPole-v1", n_workers=1, env_factory=make_env).learn(50).num_timesteps >= 50
+
+
+def test_a_process_that_keeps_losing_its_core_stops_polling_for_a_while(monkeypatch):
+    yields = []  # Each loses the core for a time slice.
+    monkeypatch.setattr(spinner, "os", SimpleNamespace(sched_yield=lambda: yields.append(0.003)))
+    monkeypatch.setattr(spinner, "time", SimpleNamespace(perf_counter=lambda: sum(yields)))
+    incoming, outgoing = multiprocessing.Pipe(duplex=False)
+    waiter = spinner.Spinner(incoming.fileno())
+    assert not any(waiter.finds_input() for _ in range(20)) and len(yields) == 3
+    yields.append(1)
+    assert not waiter.finds_input() and len(yields) == 5
+    outgoing.send(None)
+    assert waiter.finds_input()

@@ -4,8 +4,6 @@ import copyreg
 import io
 import os
 import pickle
-import select
-import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -14,10 +12,10 @@ from typing import Any, NoReturn
 import cloudpickle
 import numpy as np
 
-# Waking a sleeping process costs as much as several steps of a small env, so a process first polls for this long. That
-# covers the policy's turn between two steps, and is little beside an update.
-_SPIN_SECONDS = 1e-3
+from sb3_extra.vec_env._parallel.spinner import Spinner
+
 _LIFE_CHECK_SECONDS = 0.5
+HEADER_BYTES = 8
 
 
 def _reduce_scalar(value: np.generic) -> tuple[type, tuple[Any]]:
@@ -48,19 +46,13 @@ def dump_quickly(value: Any) -> bytes:
 
 
 class Channel:
-    """
-    One process's ends of two pipes.
+    """One process's ends of two pipes, on any system."""
 
-    :param spins: Whether to poll before sleeping. That pays only while each process has a core of its own.
-    """
-
-    def __init__(self, incoming: Connection, outgoing: Connection, spins: bool) -> None:
+    def __init__(self, incoming: Connection, outgoing: Connection) -> None:
         self._incoming, self._outgoing = incoming, outgoing
-        self.send = outgoing.send_bytes
-        self._poller = None
-        if spins and hasattr(select, "poll"):  # ``Connection.poll`` is too slow for it.
-            self._poller = select.poll()
-            self._poller.register(incoming, select.POLLIN)
+
+    def send(self, message: bytes) -> None:
+        self._outgoing.send_bytes(message)
 
     def receive(self, is_alive: Callable[[], bool] | None = None) -> bytes:
         """Return the next message. Raise ``EOFError`` if the other process has ended."""
@@ -68,23 +60,11 @@ class Channel:
         return self._incoming.recv_bytes()
 
     def skip_past(self, marker: bytes, is_alive: Callable[[], bool]) -> None:
-        """Drop all input up to the message ``marker``, including the rest of a message that was half read."""
-        tail = b""
-        while not tail.endswith(marker):
-            self._wait(is_alive)
-            # Windows's pipes keep messages whole.
-            chunk = self._incoming.recv_bytes() if os.name == "nt" else os.read(self._incoming.fileno(), 2**16)
-            if not chunk:
-                raise EOFError
-            tail = tail[-len(marker) :] + chunk
+        """Drop all input up to the message ``marker``."""
+        while self.receive(is_alive) != marker:
+            pass
 
     def _wait(self, is_alive: Callable[[], bool] | None) -> None:
-        if self._poller is not None:
-            poll, deadline = self._poller.poll, time.perf_counter() + _SPIN_SECONDS
-            while time.perf_counter() < deadline:
-                if poll(0):
-                    return
-                os.sched_yield()
         # A dead process's pipe stays open while a child that it forked lives.
         while is_alive is not None and not self._incoming.poll(_LIFE_CHECK_SECONDS):
             if not is_alive() and not self._incoming.poll():
@@ -93,6 +73,50 @@ class Channel:
     def close(self) -> None:
         self._incoming.close()
         self._outgoing.close()
+
+
+class _PosixChannel(Channel):
+    """
+    Uses the pipes' descriptors: ``Connection``'s own methods would add a few percent to the step of a small env.
+
+    :param spins: Whether to poll before sleeping. That pays only while each process has a core of its own.
+    """
+
+    def __init__(self, incoming: Connection, outgoing: Connection, spins: bool) -> None:
+        super().__init__(incoming, outgoing)
+        self._reader = io.BufferedReader(io.FileIO(incoming.fileno(), closefd=False))
+        self._spinner = Spinner(incoming.fileno()) if spins else None
+
+    def send(self, message: bytes) -> None:
+        descriptor, data = self._outgoing.fileno(), len(message).to_bytes(HEADER_BYTES, "big") + message
+        n_written = os.write(descriptor, data)
+        while n_written < len(data):  # A signal has cut a long write short.
+            n_written += os.write(descriptor, data[n_written:])
+
+    def receive(self, is_alive: Callable[[], bool] | None = None) -> bytes:
+        self._wait(is_alive)
+        size = int.from_bytes(self._reader.read(HEADER_BYTES), "big")
+        message = self._reader.read(size)
+        if not message or len(message) < size:
+            raise EOFError
+        return message
+
+    def skip_past(self, marker: bytes, is_alive: Callable[[], bool]) -> None:
+        # By bytes, since an interrupt may have left a message half read.
+        tail = b""
+        while not tail.endswith(marker):
+            self._wait(is_alive)
+            if not (chunk := self._reader.read1(2**16)):
+                raise EOFError
+            tail = tail[-len(marker) :] + chunk
+
+    def _wait(self, is_alive: Callable[[], bool] | None) -> None:
+        if self._spinner is None or not self._spinner.finds_input():
+            super()._wait(is_alive)
+
+
+def open_channel(incoming: Connection, outgoing: Connection, spins: bool) -> Channel:
+    return _PosixChannel(incoming, outgoing, spins) if os.name == "posix" else Channel(incoming, outgoing)
 
 
 class WorkerTraceback(Exception):

@@ -12,11 +12,11 @@ import cloudpickle
 import gymnasium as gym
 
 from sb3_extra.vec_env._lifetime import kill_descendants
-from sb3_extra.vec_env._parallel.channel import Channel, Failure
+from sb3_extra.vec_env._parallel.channel import HEADER_BYTES, Failure, open_channel
 from sb3_extra.vec_env._parallel.worker import ECHO, GRACE_SECONDS, STOP, serve
 
-# A message this short is written to a pipe whole or not at all. It has a header of four bytes.
-_ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512) - 4
+# A message this short is written to a pipe whole or not at all.
+_ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512) - HEADER_BYTES
 
 
 class Worker:
@@ -40,7 +40,7 @@ class Worker:
         is_fork = context.get_start_method() == "fork"
         functions = _for_the_worker([env_fns[index] for index in indices], is_fork)
         (its_input, requests), (answers, its_output) = context.Pipe(duplex=False), context.Pipe(duplex=False)
-        self._channel = Channel(answers, requests, spins)
+        self._channel = open_channel(answers, requests, spins)
         self.is_busy = self._is_half_sent = False
         arguments = (its_input, its_output), (answers, requests) if is_fork else (), os.getpid(), spins
         # Not a daemon, which could not start processes of its own. An env in a DummyVecEnv can.
@@ -77,11 +77,6 @@ class Worker:
         try:
             answer = self._channel.receive(self.process.is_alive)
         except EOFError:
-            self._report_death()
-        except OSError:  # It ended within a message, unless a signal handler raised this.
-            self.wait_for_end(1)
-            if self.process.is_alive():
-                raise
             self._report_death()
         self.is_busy = False
         result = pickle.loads(answer)

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_extra.vec_env._lifetime import follow
-from sb3_extra.vec_env._parallel.channel import Channel, Failure, dump_quickly
+from sb3_extra.vec_env._parallel.channel import Failure, dump_quickly, open_channel
 from sb3_extra.vec_env._parallel.group import EnvGroup, Unshared
 from sb3_extra.vec_env._step_loop import Info
 
@@ -78,7 +78,7 @@ def serve(
         pipe.close()
     follow(parent_pid, GRACE_SECONDS)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork has the caller's handler.
-    channel = Channel(*pipes, spins)
+    channel = open_channel(*pipes, spins)
     with closing(_WorkerGroup(env_fns, specs)) as group, suppress(EOFError, OSError):
         while (answer := _answer(group, channel.receive())) is not None:
             channel.send(answer)
