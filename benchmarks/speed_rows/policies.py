@@ -30,6 +30,12 @@ def make_masked(name: str, n_envs: int) -> Any:
     return make_vec_env(getattr(envs, name), n_envs, seed=0, env_kwargs={"dim": 9, "n_invalid_actions": 4})
 
 
+def make_normalized(env_id: str, n_envs: int) -> Any:
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    return VecNormalize(make_envs(env_id, n_envs))
+
+
 def _with_elu(algorithm: str, **settings: Any) -> Runner:
     from torch import nn
 
@@ -64,8 +70,19 @@ recurrent = partial(
     policy_kwargs={"lstm_hidden_size": 64},
 )
 masked = partial(learner, env_id="InvalidActionEnvDiscrete", n_envs=N_ENVS, envs=make_masked, n_steps=1024)
+pendulum = partial(learner, env_id="Pendulum-v1", n_envs=N_ENVS, n_steps=1024)
 
 ROWS = [
+    Row(
+        "policy-normalized",
+        "Pendulum-v1, observations and rewards normalised",
+        8192,
+        {
+            "PPO": pendulum(OURS, norm_obs=True, norm_reward=True),
+            "PPO under VecNormalize": pendulum(OURS, envs=make_normalized),
+            "SB3 PPO under VecNormalize": pendulum(SB3, envs=make_normalized),
+        },
+    ),
     Row(
         "policy-elu",
         "CartPole-v1, ELU",

@@ -185,6 +185,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         self._n_failed_updates = 0
+        self._choose_backend()
         # Made before the reset, which may already spoil a ``VecNormalize``.
         stepper = None if self.env is None else self._stepper(self.env)
         with self._reset_after_failure():
@@ -225,7 +226,8 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             self._start_normalizing(self._last_obs)
             if normalizer := self._learning_normalizer():
                 normalizer.use_statistics()
-            self._choose_backend()
+            if not (self.fast_path and isinstance(self._backend, FastBackend) and self._backend.acts_as_before()):
+                self._choose_backend()
             with quick_copies(env):
                 self._rollout = self._collect(env, callback, rollout_buffer, self._stepper(env))
             if self._rollout is None:
@@ -420,6 +422,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         if is_recurrent:
             batch = in_sequences(batch, self.rollout_buffer.n_envs, self.sequence_length)
         backend.prepare(batch.inputs, for_kl)
+        batch.inputs = backend.with_features(batch.inputs)
         if with_old and batch.old is None:
             batch.old = backend.family(backend.actor(batch.inputs))
         return batch

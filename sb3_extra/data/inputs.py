@@ -22,6 +22,7 @@ class Inputs(NamedTuple):
     :param state: A recurrent policy's memory before it sees the observation. It is zero where an episode ``starts``.
     :param sequences: The number of each row's sequence, over which the memory is run anew from its first row's
         ``state``. Without these, each row stands alone.
+    :param features: The observations normalised and flattened, if the fast path has done that once for a whole update.
     """
 
     observations: Observations
@@ -30,6 +31,7 @@ class Inputs(NamedTuple):
     state: Any = None
     starts: Any = None
     sequences: Any = None
+    features: Any = None
 
     @property
     def size(self) -> int:

@@ -49,7 +49,8 @@ def columns_of(shapes: Mapping[Any, tuple[int, ...]]) -> dict[Any, slice]:
 def joined_rows(observations: Observations, shapes: Mapping[Any, tuple[int, ...]]) -> np.ndarray:
     """Return these parts of a batch, flattened and joined."""
     parts = by_key(observations)
-    return np.concatenate([parts[key].reshape(len(parts[key]), -1) for key in shapes], axis=1)
+    rows = [parts[key].reshape(len(parts[key]), -1) for key in shapes]
+    return rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
 
 
 class Scaling:
@@ -68,17 +69,13 @@ class Scaling:
             for key, columns in columns_of(shapes).items()
         }
 
-    def __call__(self, observations: Any) -> Observations:
-        if not isinstance(observations, dict):
-            return self._normalized(observations, WHOLE)
-        return observations | {key: self._normalized(observations[key], key) for key in self._parts}
-
-    def _normalized(self, values: np.ndarray, key: Any) -> np.ndarray:
+    def __call__(self, observations: Any, key: Any = WHOLE) -> Any:
+        if isinstance(observations, dict):
+            return observations | {key: self(observations[key], key) for key in self._parts}
         center, scale = self._parts[key]
-        values = values.astype(np.float32)
-        values -= center
+        values = observations.astype(np.float32, copy=False) - center
         values *= scale
-        return np.minimum(np.maximum(values, _LOW, out=values), _HIGH, out=values)
+        return np.minimum(np.maximum(values, _LOW), _HIGH)
 
 
 @dataclass

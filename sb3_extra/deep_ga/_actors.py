@@ -110,7 +110,7 @@ def chooser(policy: MlpPolicy) -> Chooser | None:
     features, network = Features(policy), Mlp(list(policy.action_net))
 
     def choose(inputs: Inputs, deterministic: bool) -> np.ndarray:
-        outputs, _ = network.forward(features(inputs.observations))
+        outputs, _ = network.forward(features(inputs))
         return _actions(outputs, inputs.masks, policy.action_space, policy.squash_output)
 
     return choose

@@ -223,6 +223,10 @@ class Backend(ABC):
     def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:  # noqa: B027
         """Look at the batch that an update is about to use, and that it may measure a KL on."""
 
+    def with_features(self, inputs: Inputs) -> Inputs:
+        """Do once, for an update's whole batch, what each minibatch's pass would do before the first layer."""
+        return inputs
+
     def show_gradients(self) -> None:  # noqa: B027
         """Leave the latest step's gradient in the parameters' ``grad``, as autograd does."""
 

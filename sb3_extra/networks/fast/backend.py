@@ -31,7 +31,7 @@ from sb3_extra.networks.fast.obstacles import (
     mlp_obstacle,
     module_obstacle,
 )
-from sb3_extra.networks.fast.predictor import torch_noise
+from sb3_extra.networks.fast.predictor import ModuleWatch, torch_noise
 from sb3_extra.networks.fast.spreads import Spread, StateDependentSpread
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.normalizer import normalizer_of
@@ -86,10 +86,10 @@ class FastNetwork(Network):
         self.mlp.vjp(trace, derivatives, cotangent, out, at_latent)
 
     def outputs(self, inputs: Inputs) -> np.ndarray:
-        return self.forward(self.features(inputs.observations), inputs.masks)[0]
+        return self.forward(self.features(inputs), inputs.masks)[0]
 
     def linearize(self, inputs: Inputs) -> Linearization:
-        outputs, trace = self.forward(self.features(inputs.observations), inputs.masks)
+        outputs, trace = self.forward(self.features(inputs), inputs.masks)
         derivatives = self.mlp.derivatives(trace)
 
         def vjp(cotangent: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def _append(means: np.ndarray, log_std: np.ndarray) -> np.ndarray:
 
 class FastPass(ForwardPass):
     def __init__(self, backend: "FastBackend", inputs: Inputs) -> None:
-        self._backend, features = backend, backend.actor.features(inputs.observations)
+        self._backend, features = backend, backend.actor.features(inputs)
         self.actor, self._actor_trace = backend.actor.forward(features, inputs.masks)
         self.critic, self._critic_trace = backend.critic.forward(features)
 
@@ -202,6 +202,7 @@ class FastBackend(Backend):
             self.heads[name] = FastNetwork(policy, modules, parameters, flat.values[span])
             self.gradients[name] = split_like(flat.gradient[span], parameters)
         self.actor, self.critic = self.heads["actor"], self.heads["critic"]
+        self._watch = ModuleWatch(policy)
 
     @staticmethod
     def obstacle(policy: ActorCriticPolicy) -> str | None:
@@ -232,6 +233,16 @@ class FastBackend(Backend):
             adam.refresh()
         return True
 
+    def acts_as_before(self) -> bool:
+        """Tell whether nothing in the policy has changed since the last call. Much quicker than ``obstacle``."""
+        if self._watch.is_unchanged():
+            return True
+        self._watch = ModuleWatch(self.policy)
+        return False
+
+    def with_features(self, inputs: Inputs) -> Inputs:
+        return inputs._replace(features=self.actor.features(inputs))
+
     def show_gradients(self) -> None:
         self.adam.show_gradient()
         self.critic.adam.show_gradient()
@@ -243,7 +254,7 @@ class FastBackend(Backend):
         draw_exploration(self.policy, rng, n_envs)
 
     def act(self, inputs: Inputs, noise: np.ndarray, use_sde: bool = False) -> Decision:
-        outputs, trace = self.actor.forward(self.actor.features(inputs.observations), inputs.masks)
+        outputs, trace = self.actor.forward(self.actor.features(inputs), inputs.masks)
         if use_sde and isinstance(spread := self.actor.spread, StateDependentSpread):
             noise = spread.noise(trace[-1])
             noise /= np.exp(outputs[:, noise.shape[1] :])  # in units of σ, as the family takes it

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 
+from sb3_extra.data.inputs import Inputs
 from sb3_extra.networks.normalizer import normalizer_of
 
 
@@ -39,5 +40,8 @@ class Features:
         self._space, normalizer = policy.observation_space, normalizer_of(policy)
         self.scaling = None if normalizer is None else normalizer.scaling()
 
-    def __call__(self, observations: Any) -> np.ndarray:
-        return flattened(self._space, observations if self.scaling is None else self.scaling(observations))
+    def __call__(self, inputs: Inputs) -> np.ndarray:
+        if inputs.features is not None:
+            return inputs.features
+        observations = inputs.observations if self.scaling is None else self.scaling(inputs.observations)
+        return flattened(self._space, observations)

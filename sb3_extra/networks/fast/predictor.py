@@ -29,7 +29,7 @@ def torch_noise(family: Any, n_rows: int) -> np.ndarray:
     return th.randn(n_rows, family.size).numpy()
 
 
-class _Watch:
+class ModuleWatch:
     """Tells, in a few microseconds, whether anything in a module has been added, removed, replaced or moved."""
 
     def __init__(self, root: th.nn.Module) -> None:
@@ -66,7 +66,7 @@ class Predictor:
 
     def __init__(self, policy: BasePolicy, choose: Chooser | None) -> None:
         policy.set_training_mode(False)
-        self._policy, self._choose, self._watch = policy, choose, _Watch(policy)
+        self._policy, self._choose, self._watch = policy, choose, ModuleWatch(policy)
         self._adapter = SpaceAdapter(policy.observation_space, policy.action_space)
 
     def is_for(self, policy: BasePolicy) -> bool:
