@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sb3_extra.acer import ACER
+    from sb3_extra.common.evaluation import EvalCallback, evaluate_policy
     from sb3_extra.deep_ga import DeepGA
     from sb3_extra.ppo import PPO
     from sb3_extra.ppo_penalty import PPOPenalty
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 
-_FAMILIES = {
+_MODULES = {
     "ACER": "acer",
     "ACKTR": "trpo",
     "DeepGA": "deep_ga",
@@ -21,15 +22,17 @@ _FAMILIES = {
     "PPOPenalty": "ppo_penalty",
     "TRPO": "trpo",
     "VineTRPO": "trpo",
+    "EvalCallback": "common.evaluation",
+    "evaluate_policy": "common.evaluation",
 }
-__all__ = ["ACER", "ACKTR", "NPG", "PPO", "TRPO", "DeepGA", "PPOPenalty", "VineTRPO"]
+__all__ = ["ACER", "ACKTR", "NPG", "PPO", "TRPO", "DeepGA", "EvalCallback", "PPOPenalty", "VineTRPO", "evaluate_policy"]
 
 
 def __getattr__(name: str) -> Any:
-    """Import a family on first use, so that ``sb3-extra --help`` does not wait for torch."""
-    if name not in _FAMILIES:
+    """Import a name's module on first use, so that ``sb3-extra --help`` does not wait for torch."""
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_FAMILIES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -6,7 +6,7 @@ policy and steps its weights, in NumPy or in torch.
 """
 
 import math
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -27,6 +27,7 @@ from sb3_extra.acer._updates import DiscreteUpdate, DuelingUpdate, Update, mean_
 from sb3_extra.common.arguments import FLAG, FRACTION, NON_NEGATIVE, POSITIVE, Rule, integer, real
 from sb3_extra.common.extra_loss import ExtraLoss, extra_term, has_extra_loss
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
+from sb3_extra.data.actions import ActionLayout
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.rollout import Rollout
 from sb3_extra.networks.autograd import TorchBackend
@@ -34,7 +35,6 @@ from sb3_extra.networks.backend import Backend
 from sb3_extra.networks.customisation import KNOWN, RESULTS, customisation, overridden
 from sb3_extra.networks.distributions import Categorical, row_sums
 from sb3_extra.networks.memory import state_shape
-from sb3_extra.networks.sb3_distributions import masked_distributions
 from sb3_extra.networks.stock import SteppedBackend, StockBackend
 from sb3_extra.saving.files import PathOrFile
 from sb3_extra.vec_env._stepper import Stepper
@@ -86,7 +86,8 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
     :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
-    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
+        observation an "action_mask". True also reads ``info["action_mask"]``.
     :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
@@ -148,7 +149,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
         learn_std: bool = False,
         norm_obs: bool | None = None,
         norm_reward: bool | None = None,
-        use_masking: bool = False,
+        use_masking: bool | None = None,
         sequence_length: int | None = None,
         fast_path: bool = True,
         stats_window_size: int = 100,
@@ -245,10 +246,11 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
         }
         if isinstance(self.action_space, spaces.Discrete):
             return DiscreteUpdate(**shared)
-        log_std = self.policy.log_std if isinstance(self.action_space, spaces.Box) else None
+        layout = ActionLayout(self.action_space)
+        log_std = self.policy.log_std if layout.n_amounts else None
         return DuelingUpdate(
             **shared,
-            action_space=self.action_space,
+            layout=layout,
             rng=self._rng,
             n_sdn_samples=self.n_sdn_samples,
             use_q_opc=self.use_q_opc,
@@ -333,9 +335,16 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
             rollout = super()._collect(env, callback, buffer, stepper)
         if rollout is None:
             return None
-        rollout.extra = segments = segments_of(rollout)
-        if self.replay_ratio > 0:
-            self.replay_buffer.add(segments if recorder is None else segments_of(*recorder.finish(rollout)))
+        segments = segments_of(rollout)
+        stored = segments if recorder is None else segments_of(*recorder.finish(rollout))
+        if masks is not None and not all(masks.are_finals_known):
+            unknown = np.zeros_like(rollout.truncated)
+            unknown[rollout.truncated] = np.logical_not(masks.are_finals_known)
+            segments, stored = (each.without_last_steps(unknown.T.ravel()) for each in (segments, stored))
+        if len(segments.rewards):
+            rollout.extra = segments
+            if self.replay_ratio > 0:
+                self.replay_buffer.add(stored)
         return rollout
 
     def _check_users_rollout(self) -> None:
@@ -360,9 +369,6 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
 
     def _torch_backend(self, policy: ActorCriticPolicy) -> TorchBackend:
         return SteppedBackend(policy) if self._own_method(policy) else StockBackend(policy)
-
-    def _masking(self, masks: np.ndarray | None) -> AbstractContextManager[Any]:
-        return masked_distributions(self.policy, masks)
 
     def learn(
         self: SelfACER,
@@ -399,7 +405,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
 
     def _replay_layout(self) -> dict[str, Any]:
         shape = state_shape(self._plain_policy)
-        return _replay_file.layout(self.observation_space, self.action_space, self.use_masking, shape)
+        return _replay_file.layout(self.observation_space, self.action_space, bool(self.use_masking), shape)
 
     def set_parameters(
         self, load_path_or_dict: str | TensorDict, exact_match: bool = True, device: th.device | str = "auto"

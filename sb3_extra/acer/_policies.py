@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_extra.common import policies
+from sb3_extra.data.actions import ActionLayout
 from sb3_extra.data.observations import count
 
 #: The paper's σ, for actions in [−1, 1].
@@ -35,6 +36,8 @@ class MlpPolicy(policies.MlpPolicy):
     advantage_net: nn.Sequential
     #: The modules that only this policy's critic can use.
     critic_heads = ("value_net", "advantage_net")
+    #: Masks act after whatever a subclass does to the logits, as they do in ACER's update.
+    masks_its_distribution = True
 
     def __init__(
         self,
@@ -55,14 +58,14 @@ class MlpPolicy(policies.MlpPolicy):
         self.advantage_arch = advantage_arch
         kwargs["activation_fn"] = activation_fn or (nn.Tanh if isinstance(action_space, spaces.Discrete) else nn.ReLU)
         super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init or 0.0, **kwargs)
-        if isinstance(self.action_dist, DiagGaussianDistribution) and isinstance(action_space, spaces.Box):
-            self._start_within(action_space, scale_std=log_std_init is None)
+        if isinstance(self.action_dist, DiagGaussianDistribution):
+            self._start_within(ActionLayout(action_space), scale_std=log_std_init is None)
 
     @th.no_grad()
-    def _start_within(self, space: spaces.Box, scale_std: bool) -> None:
+    def _start_within(self, layout: ActionLayout, scale_std: bool) -> None:
         """Centre the first actions on their range: a small σ would never find a range that is far from zero."""
-        low, high = (th.as_tensor(bound.ravel()).to(self.log_std) for bound in (space.low, space.high))
-        self.action_net.bias.add_((low + high) / 2)  # type: ignore[operator]
+        low, high = (th.as_tensor(bound).to(self.log_std) for bound in (layout.low, layout.high))
+        self.action_net.bias[-layout.n_amounts :] += (low + high) / 2  # type: ignore[index, operator]
         if scale_std:
             self.log_std.copy_(th.log(_RELATIVE_STD * th.where(high > low, (high - low) / 2, 1.0)))
 
@@ -75,7 +78,9 @@ class MlpPolicy(policies.MlpPolicy):
             head = self.value_net = nn.Linear(self.mlp_extractor.latent_dim_vf, int(self.action_space.n))
         else:
             critic_arch = self.net_arch.get("vf") if isinstance(self.net_arch, dict) else self.net_arch
-            n_inputs = getattr(self, "lstm_output_dim", self.features_dim) + spaces.flatdim(self.action_space)
+            n_inputs = (
+                getattr(self, "lstm_output_dim", self.features_dim) + ActionLayout(self.env_action_space).n_outputs
+            )
             hidden = list(self.advantage_arch or critic_arch or [64, 64])
             self.advantage_net = nn.Sequential(*create_mlp(n_inputs, 1, hidden, self.activation_fn))
             if self.ortho_init:

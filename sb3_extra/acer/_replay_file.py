@@ -31,6 +31,8 @@ def _describe(space: spaces.Space) -> Any:
     """What must be equal for stored values to mean the same, as JSON."""
     if isinstance(space, spaces.Dict):
         return {key: _describe(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return list(map(_describe, space.spaces))
     if isinstance(space, spaces.Box):
         return f"Box({space.shape}, {space.dtype})"
     if isinstance(space, spaces.MultiDiscrete):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_extra.data.inputs import Inputs, join
+from sb3_extra.data.inputs import Inputs, join, map_arrays
 from sb3_extra.data.rollout import Rollout
 from sb3_extra.data.sequences import numbered
 
@@ -44,6 +44,14 @@ class Transitions(NamedTuple):
         numbers = numbered(np.roll(~self.continues, 1), longest)
         inputs, finals = self.inputs._replace(sequences=numbers), self.finals._replace(sequences=numbers[self.cut])
         return self._replace(inputs=inputs, finals=finals)
+
+    def without_last_steps(self, dropped: np.ndarray) -> "Transitions":
+        """Leave out some rows that are ``cut``. The row before each then bootstraps from the state that it led to."""
+        size, kept = len(self.rewards), np.flatnonzero(~dropped)
+        cut = (self.cut & ~dropped) | (self.continues & np.roll(dropped, -1))
+        successors = np.where(self.cut, size + np.cumsum(self.cut) - 1, np.arange(size) + 1)
+        rows = map_arrays(lambda array: array[kept], self._replace(cut=cut, finals=None))  # type: ignore[arg-type]
+        return rows._replace(finals=self.states().take(successors[cut]))
 
     def next_values(self, values: np.ndarray) -> np.ndarray:
         """Return V of each row's successor, or zero where it has none, given V of ``states()``."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -21,6 +21,7 @@ from sb3_extra.acer._equations import (
     value_targets,
 )
 from sb3_extra.acer._transitions import Transitions
+from sb3_extra.data.actions import ActionLayout
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.networks.backend import Backend
 from sb3_extra.networks.distributions import Categorical, Distribution, row_sums
@@ -53,16 +54,17 @@ def mean_statistics(on_policy: list[Statistics], replayed: list[Statistics]) -> 
     return means
 
 
-def encode_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
-    """Return actions, with any leading axes, as the advantage network's inputs."""
-    if isinstance(space, spaces.Box):
-        low, high = space.low.ravel(), space.high.ravel()
+def encode_actions(layout: ActionLayout, actions: np.ndarray) -> np.ndarray:
+    """Return flat actions, with any leading axes, as the advantage network takes them: one-hot, and scaled."""
+    if isinstance(layout.space, spaces.MultiBinary):
+        return actions
+    columns = [actions[..., [index]] == np.arange(size) for index, size in enumerate(layout.choices)]
+    if layout.n_amounts:
+        low, high = layout.low, layout.high
         # Clipped as the env gets them: beyond a bound, all actions have the same value.
-        scale = 2 / np.where(high > low, high - low, 1)
-        return (np.minimum(np.maximum(actions, low), high) - (low + high) / 2) * scale
-    if isinstance(space, spaces.MultiDiscrete):
-        return np.concatenate([actions[..., [index]] == np.arange(n) for index, n in enumerate(space.nvec)], axis=-1)
-    return actions
+        amounts = np.minimum(np.maximum(actions[..., layout.n_choices :], low), high)
+        columns.append((amounts - (low + high) / 2) * (2 / np.where(high > low, high - low, 1)))
+    return np.concatenate(columns, axis=-1)
 
 
 def _mean(array: np.ndarray) -> float:
@@ -167,11 +169,11 @@ class DiscreteUpdate(Update):
 
 @dataclass(kw_only=True)
 class DuelingUpdate(Update):
-    action_space: spaces.Space
+    layout: ActionLayout
     rng: np.random.Generator
     n_sdn_samples: int
     use_q_opc: bool
-    #: A Box policy's log σ, or None.
+    #: The log σ of the amounts, or None if there are only choices.
     log_std: Any
     #: If not, σ is no part of the statistics φ.
     learn_std: bool
@@ -179,9 +181,9 @@ class DuelingUpdate(Update):
     def __post_init__(self) -> None:
         self.family = self.backend.family
         if self.log_std is not None:
-            now, space = self.log_std.clone(), cast(spaces.Box, self.action_space)
+            now = self.log_std.clone()
             # Past half of the range, a larger σ changes little that the env sees, and the entropy bonus has no end.
-            halves = now.new_tensor((space.high - space.low).ravel() / 2)
+            halves = now.new_tensor((self.layout.high - self.layout.low) / 2)
             if now.numel() != len(halves):  # a custom policy's actions may share a σ
                 halves = halves.max()
             widest = halves.log().maximum(now)
@@ -201,7 +203,7 @@ class DuelingUpdate(Update):
 
         # The action taken, then the dueling network's samples, then the bias correction's.
         actions = np.concatenate((batch.inputs.actions[None], self._draw(parameters[:size], self.n_sdn_samples + 1)))
-        encoded = encode_actions(self.action_space, actions)
+        encoded = encode_actions(self.layout, actions)
         advantages = run.head("advantage_net", encoded[:-1], learn=True)
         baseline = np.add.reduce(advantages[1:]) / self.n_sdn_samples
         q = values + advantages[0] - baseline
@@ -223,7 +225,7 @@ class DuelingUpdate(Update):
             self.correction_term,
             self.ent_coef,
         )
-        statistics = slice(None if self.log_std is None or self.learn_std else n_dimensions)
+        statistics = slice(None if self.log_std is None or self.learn_std else -self.layout.n_amounts)
         direction, projected = project(direction[:, statistics], policy.kl_gradient(average)[:, statistics], self.delta)
 
         q_error, value_error = q - q_ret, values - value_targets(values, q, q_ret, log_rho)

@@ -4,6 +4,7 @@ import copy
 import inspect
 import io
 import math
+import threading
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,22 +26,25 @@ from stable_baselines3.common.vec_env.patch_gym import _patch_env
 from threadpoolctl import ThreadpoolController
 
 from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, integer, refuse_unknown
+from sb3_extra.common.evaluation import refuse_unmasked_evaluation
 from sb3_extra.common.extra_loss import ExtraLoss, has_extra_loss
 from sb3_extra.common.policies import ExtraPolicy, State
-from sb3_extra.data.masks import MaskLayout
+from sb3_extra.data.actions import choice_sizes, subspaces
+from sb3_extra.data.masks import INFO, METHOD, OBSERVATION, MaskLayout, masks_for_predict
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter, batch_size, check_spaces
 from sb3_extra.networks import normalizer as normalizers
 from sb3_extra.networks.customisation import KNOWN, critic_heads, has_own_extractor, overridden
 from sb3_extra.networks.fast.predictor import Chooser, Predictor
+from sb3_extra.networks.masking import lock_of, masking
 from sb3_extra.networks.normalizer import ObservationNormalizer, normalizer_of
-from sb3_extra.networks.tensors import copy_without_graph, masking, weight_checksums
+from sb3_extra.networks.tensors import copy_without_graph, weight_checksums
 from sb3_extra.saving import model_file, transfer
 from sb3_extra.saving.files import PathOrFile
 from sb3_extra.saving.model_file import ModelFile
 from sb3_extra.vec_env import _vec_normalize as vec_normalize
 from sb3_extra.vec_env._infos import envs_with
-from sb3_extra.vec_env._masks import offers_masks
+from sb3_extra.vec_env._masks import mask_source_of
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
@@ -70,7 +74,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         "learning_rate": NON_NEGATIVE.or_schedule(),
         "fast_path": FLAG,
         "norm_obs": FLAG.or_none(),
-        "use_masking": FLAG,
+        "use_masking": FLAG.or_none(),
         "policy_kwargs": MAPPING,
         "seed": integer(0, 2**32 - 1).or_none(),
         "stats_window_size": integer(1),
@@ -82,7 +86,10 @@ class ExtraAlgorithm(BaseAlgorithm):
 
     fast_path: bool
     norm_obs: bool | None
-    use_masking: bool
+    #: None becomes True once an env offers masks.
+    use_masking: bool | None
+    #: Where the masks come from, if ``use_masking`` is on.
+    _mask_source = METHOD
     _rng: np.random.Generator
     #: Checksums of the weights that the constructor drew, until the policy starts to learn or is given other weights.
     _initial_weights: dict[str, int] | None
@@ -91,7 +98,8 @@ class ExtraAlgorithm(BaseAlgorithm):
     _path_report: str | None = None
     _env_needs_seed = False
     _warned: frozenset[str] = frozenset()
-    _predicted_states: Mapping[int, State] = MappingProxyType({})
+    #: By thread: the number of envs and the state of the latest masked prediction.
+    _predicted_states: Mapping[int, tuple[int, State]] = MappingProxyType({})
     _predictor: Predictor | None = None
 
     @property
@@ -129,16 +137,38 @@ class ExtraAlgorithm(BaseAlgorithm):
             self.policy_class = self._built_in_policies().get(alias, self.policy_class)
         if isinstance(self.policy_class, type) and issubclass(self.policy_class, MaskableActorCriticPolicy):
             raise ValueError(
-                f"policy={self.policy_class.__name__} is not allowed: use_masking=True masks any ordinary policy"
+                f"policy={self.policy_class.__name__} is not allowed: any ordinary policy takes masks here"
             )
-        if self.use_masking and isinstance(space := getattr(self, "action_space", None), spaces.Box):
+        if hasattr(self, "action_space"):
+            self._check_action_space(self.action_space)
+
+    def _check_action_space(self, space: spaces.Space) -> None:
+        if self.use_masking and not choice_sizes(space):
             raise ValueError(f"use_masking=True is not allowed with {space}: masks need actions to choose among")
+        if (
+            subspaces(space) is not None
+            and isinstance(self.policy_class, type)
+            and not issubclass(self.policy_class, ExtraPolicy)
+        ):
+            raise ValueError(
+                f"policy={self.policy_class.__name__} is not allowed with {type(space).__name__} actions, which SB3's "
+                "policies do not know. Derive it from a class in sb3_extra.common.policies"
+            )
 
     def _adopt_new_policy(self) -> None:
         if not isinstance(self.policy, ExtraPolicy):
             self.policy.register_load_state_dict_pre_hook(normalizers.match_loaded_state)
         if "_initial_weights" not in vars(self):  # ``load`` has set it already
             self._initial_weights = weight_checksums(self.policy)
+        self._find_masks()
+
+    def _find_masks(self) -> None:
+        """Turn masking on if it is undecided and the env offers masks, and tell the policy where they come from."""
+        if self.env is not None and self.use_masking is not False:
+            if (source := mask_source_of(self.env)) is not None:
+                self.use_masking = True
+            self._mask_source = source or INFO
+        self._plain_policy.mask_source = self._mask_source if self.use_masking else None
 
     @property
     def _plain_policy(self) -> Any:
@@ -226,8 +256,7 @@ class ExtraAlgorithm(BaseAlgorithm):
                 f"{type(self).__name__}.extra_loss cannot be honoured: {self.algorithm_name} minimises no single loss "
                 "to add it to. PPO, PPOPenalty and ACER do"
             )
-        if not (self.use_masking or isinstance(self.action_space, spaces.Box)) and offers_masks(self.env):
-            self._warn_once("the env has action_masks(), which are ignored; pass use_masking=True to use them")
+        self._find_masks()
         if total_timesteps != math.inf:
             total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
         if self._env_needs_seed:
@@ -236,12 +265,19 @@ class ExtraAlgorithm(BaseAlgorithm):
             self._env_needs_seed = False
         return total_timesteps
 
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        callback = super()._init_callback(callback, progress_bar)
+        if self.use_masking and self._mask_source != OBSERVATION:
+            refuse_unmasked_evaluation(callback)
+        return callback
+
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """Learn from another env, as in SB3. A new ``VecNormalize`` takes over the statistics of the old one."""
         statistics = self._vec_normalize_statistics()
         vec_normalize.require_same_normalization(statistics, env, normalizer_of(self._plain_policy) is not None)
         super().set_env(env, force_reset)
         self._take_vec_normalize_statistics(statistics)
+        self._find_masks()
 
     # Normalisation
 
@@ -315,61 +351,57 @@ class ExtraAlgorithm(BaseAlgorithm):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
         action_masks: Any = None,
-    ) -> tuple[np.ndarray, State]:
+    ) -> tuple[Any, State]:
         """
         Return the policy's action for an observation, or for a batch of them, and its next state.
+
+        An action with parts has its space's own form, and a batch of those is an array of objects. Several threads may
+        call this at once.
 
         :param observation: As the env gives it. A space's ``start`` is honoured.
         :param state: What a recurrent policy returned the last time, or None at first.
         :param episode_start: Where that state is to be forgotten.
         :param deterministic: Whether to take the most likely action.
         :param action_masks: The legal actions, as ``action_masks()`` gives them: for each observation, or for all.
+            A model that has learned with masks needs them, unless they are in the observation.
         """
         if self._held_statistics and self._vec_normalize_env is None:
             self._warn_of_raw_observations()
-        if action_masks is None:
-            if self.use_masking:
-                self._warn_once(
-                    "predict was given no action_masks, and may choose illegal actions. Evaluate with sb3-contrib's "
-                    "MaskableEvalCallback or its masked evaluate_policy"
-                )
-            return self._predict(observation, state, episode_start, deterministic, None)
-        layout, n_rows = MaskLayout(self.action_space), batch_size(self.observation_space, observation)
-        if len(masks := layout.given(action_masks)) not in (1, n_rows):
-            raise ValueError(f"predict was given {len(masks)} action masks for {n_rows} observations")
-        # sb3-contrib's masked ``evaluate_policy`` never hands the state back, though it says where episodes go on.
-        if state is None and episode_start is not None and not np.all(episode_start):
-            state = self._predicted_states.get(n_rows)
-        actions, state = self._predict(observation, state, episode_start, deterministic, masks)
-        if episode_start is not None:
-            self._predicted_states = {n_rows: state}
-        return actions, state
+        source = self._mask_source if self.use_masking else None
+        masks = masks_for_predict(action_masks, observation, source, self.observation_space, self.action_space)
+        with lock_of(self.policy):
+            if masks is None or episode_start is None:
+                return self._predict(observation, state, episode_start, deterministic, masks)
+            # sb3-contrib's masked ``evaluate_policy`` does not pass the LSTM state back, but it does say where episodes
+            # go on. So there the state of this thread's previous call is used.
+            thread, n_rows = threading.get_ident(), batch_size(self.observation_space, observation)
+            n_rows_before, state_before = self._predicted_states.get(thread, (0, None))
+            if state is None and n_rows == n_rows_before and not np.all(episode_start):
+                state = state_before
+            actions, state = self._predict(observation, state, episode_start, deterministic, masks)
+            self._predicted_states = {**self._predicted_states, thread: (n_rows, state)}
+            return actions, state
 
     def _predict(
         self, observation: Any, state: State, episode_start: Any, deterministic: bool, masks: np.ndarray | None
-    ) -> tuple[np.ndarray, State]:
+    ) -> tuple[Any, State]:
         if self.fast_path:
             if self._predictor is None or not self._predictor.is_for(self.policy):
                 is_stock = not overridden(self.policy, _PREDICTING, (*KNOWN, "sb3_extra."))
                 self._predictor = Predictor(self.policy, self._fast_chooser() if is_stock else None)
             if (actions := self._predictor(observation, deterministic, masks)) is not None:
                 return actions, state
-        adapter = SpaceAdapter(self.observation_space, self.action_space)
-        with self._masking(masks):
+        adapter, policy = SpaceAdapter(self.observation_space, self.action_space), self.policy
+        with masking(policy, masks):
             if isinstance(self._plain_policy, ExtraPolicy):
-                actions, state = self.policy.predict(observation, state, episode_start, deterministic)
+                actions, state = policy.predict(observation, state, episode_start, deterministic)
             else:
-                actions, state = self.policy.predict(
-                    adapter.observations(observation), state, episode_start, deterministic
-                )
-                actions = adapter.offset(actions)
+                actions, state = policy.predict(adapter.observations(observation), state, episode_start, deterministic)
+                actions = adapter.predicted(actions)
         if masks is not None:
-            counted = np.reshape(actions - adapter.offset(np.zeros(())), (-1, math.prod(self.action_space.shape or ())))
-            MaskLayout(self.action_space).require_legal(masks, counted, f"{type(self.policy).__name__}.predict")
+            chooser = f"{type(policy).__name__}.predict"
+            MaskLayout(self.action_space).require_legal(masks, adapter.flat_rows(actions), chooser)
         return actions, state
-
-    def _masking(self, masks: np.ndarray | None) -> AbstractContextManager[Any]:
-        return masking(self.policy, masks)
 
     @abstractmethod
     def _fast_chooser(self) -> Chooser | None:
@@ -406,9 +438,9 @@ class ExtraAlgorithm(BaseAlgorithm):
         }
 
     def _needs_sb3_extra(self) -> bool:
-        """Tell whether plain SB3 would play the policy wrongly: without its statistics, its masks or its offsets."""
-        has_offsets = SpaceAdapter(self.observation_space, self.action_space).has_offsets
-        return normalizer_of(self._plain_policy) is not None or self.use_masking or has_offsets
+        """Tell whether plain SB3 would play the policy wrongly: without its statistics, masks, offsets or parts."""
+        needs_adapter = SpaceAdapter(self.observation_space, self.action_space).is_needed
+        return normalizer_of(self._plain_policy) is not None or bool(self.use_masking) or needs_adapter
 
     def _saved_policy_class(self) -> Any:
         """The policy's alias where it has one: a pickled class breaks when it moves."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.maskable.buffers import MaskableDictRolloutBuffer, MaskableRolloutBuffer
-from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
 from sb3_extra.data.batch import Batch
 from sb3_extra.data.inputs import Inputs
@@ -18,7 +18,62 @@ from sb3_extra.data.spaces import space_parts
 from sb3_extra.networks.customisation import overridden
 from sb3_extra.networks.tensors import to_numpy
 
-_STOCK_BUFFERS = ("stable_baselines3.", "sb3_contrib.common.maskable.buffers")
+_STOCK_BUFFERS = ("stable_baselines3.", "sb3_contrib.common.maskable.buffers", __name__)
+
+
+class MaskedBuffer(MaskableRolloutBuffer):
+    """
+    sb3-contrib's buffer, whose samples carry ``action_masks``, for any action space.
+
+    :param n_mask_entries: The size of a mask.
+    """
+
+    def __init__(self, *args: Any, n_mask_entries: int, **kwargs: Any) -> None:
+        self.mask_dims = n_mask_entries
+        super().__init__(*args, **kwargs)
+
+    def reset(self) -> None:
+        self.action_masks = np.ones((self.buffer_size, self.n_envs, self.mask_dims), dtype=np.float32)
+        super(MaskableRolloutBuffer, self).reset()
+
+    def add(self, *args: Any, action_masks: np.ndarray | None = None, **kwargs: Any) -> None:
+        super().add(*args, action_masks=_required(action_masks), **kwargs)
+
+
+class MaskedDictBuffer(MaskableDictRolloutBuffer):
+    """The same for Dict observations."""
+
+    def __init__(self, *args: Any, n_mask_entries: int, **kwargs: Any) -> None:
+        self.mask_dims = n_mask_entries
+        super().__init__(*args, **kwargs)
+
+    def reset(self) -> None:
+        self.action_masks = np.ones((self.buffer_size, self.n_envs, self.mask_dims), dtype=np.float32)
+        super(MaskableDictRolloutBuffer, self).reset()
+
+    def add(self, *args: Any, action_masks: np.ndarray | None = None, **kwargs: Any) -> None:
+        super().add(*args, action_masks=_required(action_masks), **kwargs)
+
+
+def _required(action_masks: np.ndarray | None) -> np.ndarray:
+    if action_masks is None:
+        raise ValueError(
+            "collect_rollouts added a step without action_masks. Give the masks to the policy and to the buffer's add, "
+            "as MaskablePPO does, or pass use_masking=False"
+        )
+    return action_masks
+
+
+#: What stands in for each of SB3's and sb3-contrib's buffers in a model with masks.
+WITH_MASKS: dict[type, type[RolloutBuffer]] = {
+    **dict.fromkeys([RolloutBuffer, MaskableRolloutBuffer], MaskedBuffer),
+    **dict.fromkeys([DictRolloutBuffer, MaskableDictRolloutBuffer], MaskedDictBuffer),
+}
+
+
+def needs_replacing(buffer: RolloutBuffer, use_masking: bool) -> bool:
+    """Tell whether masks were turned on or off since ``buffer`` was made."""
+    return type(buffer) in (WITH_MASKS if use_masking else WITH_MASKS.values())
 
 
 class BufferWriter:

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from sb3_contrib import RecurrentPPO
-from stable_baselines3.common.buffers import RolloutBuffer
+from sb3_contrib import MaskablePPO, RecurrentPPO
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
@@ -24,6 +24,7 @@ from sb3_extra.common.arguments import FLAG, FRACTION, MAPPING, NON_NEGATIVE, Ru
 from sb3_extra.common.extra_loss import has_extra_loss
 from sb3_extra.common.locals import Locals, step_locals
 from sb3_extra.common.policies import POLICY_ALIASES
+from sb3_extra.data.actions import choice_sizes
 from sb3_extra.data.batch import Batch, in_sequences
 from sb3_extra.data.inputs import Inputs, map_arrays
 from sb3_extra.data.normalization import RewardScaler
@@ -35,6 +36,7 @@ from sb3_extra.networks.customisation import customisation, overridden
 from sb3_extra.networks.fast.backend import FastBackend
 from sb3_extra.networks.fast.obstacles import input_obstacle, optimizer_obstacle
 from sb3_extra.networks.fast.predictor import Chooser
+from sb3_extra.networks.masking import requiring_masks
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.stock import StockBackend
 from sb3_extra.networks.tensors import seeded
@@ -56,7 +58,9 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = POLICY_ALIASES
-    _policy_substitutes: ClassVar[dict[type, str]] = {each: name for name, each in RecurrentPPO.policy_aliases.items()}
+    _policy_substitutes: ClassVar[dict[type, str]] = {
+        each: name for theirs in (RecurrentPPO, MaskablePPO) for name, each in theirs.policy_aliases.items()
+    }
     argument_rules: ClassVar[dict[str, Rule]] = {
         **ExtraAlgorithm.argument_rules,
         "n_steps": integer(1),
@@ -78,6 +82,8 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     _rollout: Rollout | None = None
     #: A recurrent policy's memory, to go with ``_last_obs``.
     _last_state: np.ndarray | None = None
+    #: The masks that came in the infos, to go with ``_last_obs``.
+    _last_info_masks: list[Any] | None = None
     _backend: Backend | None = None
     _buffer_writer: buffers.BufferWriter | None = None
     _n_failed_updates = 0
@@ -89,7 +95,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         *,
         norm_obs: bool | None,
         norm_reward: bool | None,
-        use_masking: bool,
+        use_masking: bool | None,
         fast_path: bool,
         use_sde: bool,
         sequence_length: int | None = None,
@@ -108,7 +114,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        if self.use_sde and hasattr(self, "action_space") and not isinstance(self.action_space, spaces.Box):
+        if self.use_sde and hasattr(self, "action_space") and choice_sizes(self.action_space):
             raise ValueError(f"use_sde=True is not allowed with {self.action_space}: gSDE needs Box actions")
         if getattr(self, "normalize_advantage", False) and self.env is not None and self.n_steps * self.n_envs < 2:
             raise ValueError(
@@ -119,9 +125,33 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     def _setup_model(self) -> None:
         self._check_arguments()
         self._reward_scaler = RewardScaler(**vars(self).pop("_reward_statistics", {}))
-        super()._setup_model()
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        both_spaces = self.observation_space, self.action_space
+        policy: Any = self.policy_class(*both_spaces, self.lr_schedule, use_sde=self.use_sde, **self.policy_kwargs)
+        self.policy = policy.to(self.device)
         self._adopt_new_policy()
+        self._make_rollout_buffer()
+        self._maybe_recommend_cpu()
         self._choose_backend()
+
+    def _make_rollout_buffer(self) -> None:
+        is_dict = isinstance(self.observation_space, spaces.Dict)
+        self.rollout_buffer_class = self.rollout_buffer_class or (DictRolloutBuffer if is_dict else RolloutBuffer)
+        buffer_class, options = self.rollout_buffer_class, self.rollout_buffer_kwargs
+        if self.use_masking and buffer_class in buffers.WITH_MASKS:
+            buffer_class = buffers.WITH_MASKS[buffer_class]
+            options = {**options, "n_mask_entries": sum(choice_sizes(self.action_space))}
+        self.rollout_buffer = buffer_class(
+            self.n_steps,
+            self.observation_space,
+            self.policy.action_space,
+            device=self.device,
+            gamma=self.gamma,
+            gae_lambda=self.gae_lambda,
+            n_envs=self.n_envs,
+            **options,
+        )
 
     def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
         # SB3 recognises an MLP policy by its class's name.
@@ -177,7 +207,8 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
                 self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
                 if log_interval is not None and iteration % log_interval == 0:
                     self.dump_logs(iteration)
-                self.train()
+                with requiring_masks(True):  # in a user's own ``train``
+                    self.train()
             callback.on_training_end()
         if 0 < iteration <= self._n_failed_updates:
             raise self._no_step_error()
@@ -187,11 +218,15 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self._n_failed_updates = 0
         self._choose_backend()
         # Made before the reset, which may already spoil a ``VecNormalize``.
-        stepper = None if self.env is None else self._stepper(self.env)
+        stepper, observations_before = None if self.env is None else self._stepper(self.env), self._last_obs
         with self._reset_after_failure():
             result = super()._setup_learn(*args, **kwargs)
             assert stepper is not None
             stepper.check_reset(self._last_obs, self.num_timesteps)
+        if self._last_obs is not observations_before:
+            self._last_info_masks = None
+        if buffers.needs_replacing(self.rollout_buffer, bool(self.use_masking)):
+            self._make_rollout_buffer()
         return result
 
     def _check_users_rollout(self) -> None:
@@ -293,9 +328,11 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             go_on = callback.on_step()
             self._update_info_buffer(step.infos, step.dones)
             self._last_obs, self._last_episode_starts, self._last_state = step.new_obs, step.dones, decision.state
+            if stepper.masks is not None:
+                self._last_info_masks = stepper.masks.info_masks
             if not go_on:
                 return False
-            rollout.add_ends(step.dones, stepper.cut_short(inputs, step) if stepper.ended else None)
+            rollout.add_ends(step.dones, stepper.cut_short(step) if stepper.ended else None)
             writer.add_rewards(step.rewards)
         return True
 
@@ -343,8 +380,10 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
     def _stepper(self, env: VecEnv, step: StepFunction | None = None) -> Stepper:
         if self.policy.squash_output and (method := overridden(self.policy, ["unscale_action"])):
             raise ValueError(f"{method} cannot be honoured: actions are scaled to their space. Use an ActionWrapper")
-        stepper = Stepper(env, self.policy.squash_output, step, self.use_masking)
+        stepper = Stepper(env, self.policy.squash_output, step, bool(self.use_masking))
         stepper.timestep = self.num_timesteps
+        if stepper.masks is not None:
+            stepper.masks.info_masks = self._last_info_masks
         if (shape := state_shape(self._plain_policy)) is not None:
             fresh = np.zeros((env.num_envs, *shape), dtype=np.float32)
             is_kept = self._last_state is not None and self._last_state.shape == fresh.shape
@@ -354,7 +393,9 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
 
     def _step_locals(self, callback: BaseCallback) -> Locals:
         is_recurrent = state_shape(self._plain_policy) is not None
-        return step_locals(callback, self.device, self._state_values, self._log_probs, self.use_masking, is_recurrent)
+        return step_locals(
+            callback, self.device, self._state_values, self._log_probs, bool(self.use_masking), is_recurrent
+        )
 
     def _state_values(self, inputs: Inputs) -> np.ndarray:
         """V for a batch of any size."""
@@ -378,6 +419,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         # An overflow shows as a step that is not finite, which is skipped and counted.
         with np.errstate(all="ignore"), th.inference_mode(False), th.enable_grad(), ExitStack() as stack:
             stack.callback(self._set_training_mode, False)
+            stack.enter_context(requiring_masks(False))
             if isinstance(backend, TorchBackend):
                 # For dropout and the like. Read and not drawn, so that both paths use the model's stream alike.
                 stack.enter_context(seeded(self._rng.bit_generator.state["state"]["state"] % 2**63, self.device))

@@ -4,11 +4,14 @@ SB3's and sb3-contrib's policies, made complete: they take the env's own observa
 A user's subclass is pickled with the path of its base class, so these classes must stay in this module.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from sb3_contrib import ppo_recurrent
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import (
     ActorCriticCnnPolicy,
     ActorCriticPolicy,
@@ -16,10 +19,16 @@ from stable_baselines3.common.policies import (
     MultiInputActorCriticPolicy,
 )
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import get_device
 
+from sb3_extra.data.actions import ActionLayout
+from sb3_extra.data.masks import MASK_KEY, OBSERVATION, MaskLayout, masks_for_predict
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter
 from sb3_extra.networks.extractors import AnyKeyExtractor, is_module_name
+from sb3_extra.networks.masking import masking, masks_are_required, masks_are_settled
+from sb3_extra.networks.mixed import MixedDistribution
 from sb3_extra.networks.normalizer import match_loaded_state
 from sb3_extra.networks.tensors import copy_without_graph
 
@@ -27,7 +36,20 @@ State = tuple[np.ndarray, ...] | None
 
 
 class ExtraPolicy(BasePolicy):
-    """The base of all our policies. It honours a space's ``start``, and loads weights with their statistics."""
+    """
+    The base of all our policies. It knows a space's ``start`` and parts, masks, and weights that bring statistics.
+
+    Only ``predict`` gives actions in the env's own form. The other methods have flat rows, in ``action_space``.
+    """
+
+    #: The env's action space.
+    env_action_space: spaces.Space
+    #: Where the masks came from in training, or None without masks. The model sets this.
+    mask_source: str | None = None
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, *args: Any, **kwargs: Any) -> None:
+        self.env_action_space = action_space
+        super().__init__(observation_space, ActionLayout(action_space).flat_space, *args, **kwargs)
 
     def predict(
         self,
@@ -35,10 +57,41 @@ class ExtraPolicy(BasePolicy):
         state: State = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
-    ) -> tuple[np.ndarray, State]:
-        adapter = SpaceAdapter(self.observation_space, self.action_space)
-        actions, state = super().predict(adapter.observations(observation), state, episode_start, deterministic)
-        return adapter.offset(actions), state
+        action_masks: Any = None,
+    ) -> tuple[Any, State]:
+        """Return the env's action for the env's observation, as the model's ``predict`` does."""
+        adapter, masks = SpaceAdapter(self.observation_space, self.env_action_space), None
+        if action_masks is not None or not masks_are_settled():
+            both_spaces = self.observation_space, self.env_action_space
+            masks = masks_for_predict(action_masks, observation, self.mask_source, *both_spaces)
+        with masking(self, masks):
+            actions, state = super().predict(adapter.observations(observation), state, episode_start, deterministic)
+        return adapter.predicted(actions), state
+
+    def _masked(self, obs: Any, action_masks: Any) -> AbstractContextManager[Any]:
+        """Put the given masks in force, or else those in the observation if the policy learned with them."""
+        if action_masks is None and self.mask_source == OBSERVATION and not masks_are_settled():
+            action_masks = obs[MASK_KEY]
+        if action_masks is None:
+            return nullcontext()
+        layout = MaskLayout(self.env_action_space)
+        is_tensor = isinstance(action_masks, th.Tensor)
+        return masking(self, action_masks.bool().reshape(-1, layout.size) if is_tensor else layout.given(action_masks))
+
+    def save(self, path: str) -> None:
+        saved = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
+        th.save({**saved, "mask_source": self.mask_source}, path)
+
+    @classmethod
+    def load(cls, path: str, device: th.device | str = "auto") -> Any:
+        saved = th.load(path, map_location=get_device(device), weights_only=False)
+        policy = cls(**saved["data"])
+        policy.load_state_dict(saved["state_dict"])
+        policy.mask_source = saved.get("mask_source")  # SB3's files have none
+        return policy.to(get_device(device))
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), "action_space": self.env_action_space}
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         space = self.observation_space
@@ -56,7 +109,33 @@ class ExtraPolicy(BasePolicy):
 
 
 class MlpPolicy(ExtraPolicy, ActorCriticPolicy):
-    """SB3's ``ActorCriticPolicy``."""
+    """SB3's ``ActorCriticPolicy``. Its methods take ``action_masks``, as those of sb3-contrib's maskable policy do."""
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        if (layout := ActionLayout(self.env_action_space)).is_mixed:
+            self.action_dist = MixedDistribution(layout.choices, layout.n_amounts)
+        super()._build(lr_schedule)
+
+    def forward(self, obs: Any, deterministic: bool = False, action_masks: Any = None) -> Any:
+        with self._masked(obs, action_masks):
+            return super().forward(obs, deterministic)
+
+    def get_distribution(self, obs: Any, action_masks: Any = None) -> Any:
+        with self._masked(obs, action_masks):
+            return super().get_distribution(obs)
+
+    def evaluate_actions(self, obs: Any, actions: th.Tensor, action_masks: Any = None) -> Any:
+        self._require_masks_in_train(action_masks)
+        with self._masked(obs, action_masks):
+            return super().evaluate_actions(obs, actions)
+
+    def _require_masks_in_train(self, action_masks: Any) -> None:
+        needs_them = action_masks is None and self.mask_source not in (None, OBSERVATION)
+        if needs_them and masks_are_required() and not masks_are_settled():
+            raise ValueError(
+                "train() called evaluate_actions without action_masks, so its probabilities would not be those that "
+                "the actions were drawn with. Pass the action_masks of the rollout buffer's samples"
+            )
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         # SB3 leaves this one out, and so loads two extractors' weights into one.
@@ -72,7 +151,24 @@ class MultiInputPolicy(MlpPolicy, MultiInputActorCriticPolicy):
 
 
 class MlpLstmPolicy(MlpPolicy, ppo_recurrent.MlpLstmPolicy):  # type: ignore[misc]
-    """sb3-contrib's ``RecurrentActorCriticPolicy``."""
+    """sb3-contrib's ``RecurrentActorCriticPolicy``. Its methods take ``action_masks`` after their own arguments."""
+
+    def forward(  # type: ignore[override]
+        self, obs: Any, lstm_states: Any, episode_starts: Any, deterministic: bool = False, action_masks: Any = None
+    ) -> Any:
+        with self._masked(obs, action_masks):
+            return RecurrentActorCriticPolicy.forward(self, obs, lstm_states, episode_starts, deterministic)
+
+    def get_distribution(self, obs: Any, lstm_states: Any, episode_starts: Any, action_masks: Any = None) -> Any:  # type: ignore[override]
+        with self._masked(obs, action_masks):
+            return RecurrentActorCriticPolicy.get_distribution(self, obs, lstm_states, episode_starts)
+
+    def evaluate_actions(  # type: ignore[override]
+        self, obs: Any, actions: th.Tensor, lstm_states: Any, episode_starts: Any, action_masks: Any = None
+    ) -> Any:
+        self._require_masks_in_train(action_masks)
+        with self._masked(obs, action_masks):
+            return RecurrentActorCriticPolicy.evaluate_actions(self, obs, actions, lstm_states, episode_starts)
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         extractor = super().make_features_extractor()

@@ -14,10 +14,12 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
+from sb3_extra.data.actions import env_action_space
 from sb3_extra.data.observations import stack
 from sb3_extra.data.spaces import SpaceAdapter
 from sb3_extra.deep_ga._policies import MlpPolicy, lstm_arguments
 from sb3_extra.networks.extractors import AnyKeyExtractor
+from sb3_extra.networks.masking import masking
 from sb3_extra.networks.normalizer import add_normalizer, normalizer_of
 
 _ACTING_METHODS = ("predict", "_predict", "get_distribution", "_get_action_dist_from_latent", "extract_features")
@@ -90,16 +92,19 @@ def policy_arguments(policy: BasePolicy) -> tuple[str, dict[str, Any]]:
 
 def copy_actor(source: BasePolicy, target: MlpPolicy) -> None:
     """Give ``target`` the actor's statistics and weights, with the same ones frozen, and check that they act alike."""
-    for name in ("observation_space", "action_space"):
-        if getattr(source, name) != getattr(target, name):
-            raise ValueError(f"the policy's {name} is {getattr(source, name)}, but the env's {getattr(target, name)}")
-    for ours, theirs in zip(_modules(target), _modules(source), strict=True):
+    for name, theirs, ours in (
+        ("observation_space", source.observation_space, target.observation_space),
+        ("action_space", env_action_space(source), target.env_action_space),
+    ):
+        if theirs != ours:
+            raise ValueError(f"the policy's {name} is {theirs}, but the env's {ours}")
+    for copied, module in zip(_modules(target), _modules(source), strict=True):
         try:
-            ours.load_state_dict(theirs.state_dict())
+            copied.load_state_dict(module.state_dict())
         except RuntimeError as error:
             raise ValueError(f"from_policy cannot rebuild the actor of {type(source).__name__}: {error}") from error
-        for name, original in theirs.named_parameters():
-            ours.get_parameter(name).requires_grad_(original.requires_grad)
+        for name, original in module.named_parameters():
+            copied.get_parameter(name).requires_grad_(original.requires_grad)
     if (normalizer := normalizer_of(source)) is not None:
         add_normalizer(target).load_state_dict(normalizer.state_dict())
     if not np.allclose(_probe(source), _probe(target), rtol=1e-3, atol=1e-3):
@@ -122,8 +127,9 @@ def _probe(policy: BasePolicy) -> np.ndarray:
         stack([_sample(space) for _ in range(_N_PROBES)])
     )
     predict: Any = RecurrentActorCriticPolicy.predict if hasattr(policy, "lstm_actor") else BasePolicy.predict
-    _, state = predict(policy, observations, deterministic=True)
-    return predict(policy, observations, state, deterministic=True)[0]
+    with masking(policy, None):
+        _, state = predict(policy, observations, deterministic=True)
+        return predict(policy, observations, state, deterministic=True)[0]
 
 
 def _sample(space: spaces.Space) -> Any:

@@ -8,6 +8,7 @@ import torch as th
 from gymnasium import spaces
 from torch.func import functional_call, vmap
 
+from sb3_extra.data.actions import ActionLayout
 from sb3_extra.data.inputs import Inputs, map_arrays
 from sb3_extra.data.masks import MaskLayout, mask_logits
 from sb3_extra.data.normalization import Scaling
@@ -19,8 +20,9 @@ from sb3_extra.networks.fast.mlp import Mlp
 from sb3_extra.networks.fast.obstacles import input_obstacle, mlp_obstacle, module_obstacle
 from sb3_extra.networks.fast.population import MlpPopulation
 from sb3_extra.networks.fast.predictor import Chooser
+from sb3_extra.networks.masking import masking
 from sb3_extra.networks.normalizer import NAME as NORMALIZER
-from sb3_extra.networks.tensors import masking, to_numpy, to_tensors
+from sb3_extra.networks.tensors import to_numpy, to_tensors
 
 
 class Actors(Protocol):
@@ -66,7 +68,7 @@ def make_actors(policy: MlpPolicy, n_slots: int, fast_path: bool) -> Actors:
 
 class NumpyActors:
     def __init__(self, policy: MlpPolicy, n_slots: int) -> None:
-        self._observation_space, self._action_space = policy.observation_space, policy.action_space
+        self._observation_space, self._layout = policy.observation_space, policy._layout
         self._squashed = policy.squash_output
         self._scaling: Scaling | None = None
         self._weights = np.zeros((n_slots, sum(each.numel() for each in policy.parameters())), dtype=np.float32)
@@ -87,20 +89,23 @@ class NumpyActors:
         if state is not None:
             latent, state = self._lstms.forward(latent, state)
         outputs = self._networks.forward(latent)
-        return _actions(outputs, inputs.masks, self._action_space, self._squashed), state
+        return _actions(outputs, inputs.masks, self._layout, self._squashed), state
 
 
-def _actions(outputs: np.ndarray, masks: np.ndarray | None, space: spaces.Space, squashed: bool) -> np.ndarray:
+def _actions(outputs: np.ndarray, masks: np.ndarray | None, layout: ActionLayout, squashed: bool) -> np.ndarray:
     if masks is not None:
         outputs = mask_logits(outputs, masks)
-    if isinstance(space, spaces.Box):
+    if not layout.n_choices:
         return np.tanh(outputs) if squashed else outputs
-    if isinstance(space, spaces.Discrete):
+    if isinstance(layout.space, spaces.Discrete):
         return outputs.argmax(axis=1)
-    if isinstance(space, spaces.MultiDiscrete):
-        parts = np.split(outputs, np.cumsum(space.nvec)[:-1], axis=1)
-        return np.stack([part.argmax(axis=1) for part in parts], axis=1)
-    return (outputs > 0).astype(np.int8)
+    if isinstance(layout.space, spaces.MultiBinary):
+        return (outputs > 0).astype(np.int8)
+    *logits, amounts = np.split(outputs, np.cumsum(layout.choices), axis=1)
+    choices = np.stack([each.argmax(axis=1) for each in logits], axis=1)
+    if not layout.n_amounts:
+        return choices
+    return np.concatenate((choices, np.tanh(amounts) if squashed else amounts), axis=1, dtype=np.float32)
 
 
 def chooser(policy: MlpPolicy) -> Chooser | None:
@@ -111,7 +116,7 @@ def chooser(policy: MlpPolicy) -> Chooser | None:
 
     def choose(inputs: Inputs, deterministic: bool) -> np.ndarray:
         outputs, _ = network.forward(features(inputs))
-        return _actions(outputs, inputs.masks, policy.action_space, policy.squash_output)
+        return _actions(outputs, inputs.masks, policy._layout, policy.squash_output)
 
     return choose
 
@@ -164,7 +169,7 @@ class TorchActors:
         actions, *state = map(to_numpy, self._forward_all(batches))
         if inputs.masks is not None:
             rows = actions.reshape(len(actions), -1)
-            MaskLayout(policy.action_space).require_legal(inputs.masks, rows, type(policy).__name__)
+            MaskLayout(policy.env_action_space).require_legal(inputs.masks, rows, type(policy).__name__)
         return actions, state[0] if state else None
 
     def _forward_all(self, batches: Inputs) -> list[th.Tensor]:

@@ -94,7 +94,8 @@ class DeepGA(ExtraAlgorithm):
         variable ``RAY_ADDRESS`` names, or else a new one on 127.0.0.1.
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
-    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
+        observation an "action_mask". True also reads ``info["action_mask"]``.
     :param fast_path: Whether to run plain MLP and LSTM policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
     :param tensorboard_log: The folder for TensorBoard logs.
@@ -139,7 +140,7 @@ class DeepGA(ExtraAlgorithm):
         worker_timeout: float | None = 600.0,
         ray_address: str | None = None,
         norm_obs: bool | None = None,
-        use_masking: bool = False,
+        use_masking: bool | None = None,
         fast_path: bool = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -431,7 +432,7 @@ class DeepGA(ExtraAlgorithm):
             fast_path=self.fast_path,
             wants_behavior=self.novelty_weight > 0,
             behavior_fn=resolve_behavior_fn(self.behavior_fn),
-            use_masking=self.use_masking,
+            use_masking=bool(self.use_masking),
             has_normalizer=normalizer_of(self.policy) is not None,
         )
 

@@ -19,6 +19,7 @@ from torch import nn
 
 from sb3_extra.common.arguments import integer
 from sb3_extra.common.policies import ExtraPolicy
+from sb3_extra.data.actions import ActionLayout
 from sb3_extra.deep_ga._lstm import SteppedLstm
 
 LstmStates = tuple[th.Tensor, th.Tensor]
@@ -62,8 +63,9 @@ class MlpPolicy(ExtraPolicy):
             features_extractor_class or self._default_extractor,
             features_extractor_kwargs,
             normalize_images=normalize_images,
-            squash_output=squash_output and isinstance(action_space, spaces.Box),
+            squash_output=squash_output and ActionLayout(action_space).n_amounts > 0,
         )
+        self._layout = ActionLayout(action_space)
         if net_arch is None:
             net_arch = [] if self.features_extractor_class is NatureCNN else [64, 64]
         self.net_arch = list(net_arch.get("pi", []) if isinstance(net_arch, dict) else net_arch)
@@ -72,9 +74,7 @@ class MlpPolicy(ExtraPolicy):
         self.action_net = self._make_action_net(self.features_extractor.features_dim)
 
     def _make_action_net(self, n_inputs: int) -> nn.Sequential:
-        return nn.Sequential(
-            *create_mlp(n_inputs, spaces.flatdim(self.action_space), self.net_arch, self.activation_fn)
-        )
+        return nn.Sequential(*create_mlp(n_inputs, self._layout.n_outputs, self.net_arch, self.activation_fn))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {
@@ -86,25 +86,30 @@ class MlpPolicy(ExtraPolicy):
             "squash_output": self._squash_output,
         }
 
-    def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
-        """Return a batch of actions, counted from zero or, if they are squashed, within [-1, 1]."""
-        return self._choose(self.extract_features(obs, self.features_extractor))
+    def forward(self, obs: PyTorchObs, deterministic: bool = True, action_masks: Any = None) -> th.Tensor:
+        """Return a batch of flat actions, counted from zero or, if they are squashed, within [-1, 1]."""
+        with self._masked(obs, action_masks):
+            return self._choose(self.extract_features(obs, self.features_extractor))
 
     def _choose(self, latent: th.Tensor) -> th.Tensor:
-        outputs, space = self.action_net(latent), self.action_space
-        if isinstance(space, spaces.Discrete):
+        outputs, layout = self.action_net(latent), self._layout
+        if isinstance(layout.space, spaces.Discrete):
             return outputs.argmax(dim=1)
-        if isinstance(space, spaces.MultiDiscrete):
-            return th.stack([part.argmax(dim=1) for part in outputs.split(space.nvec.tolist(), dim=1)], dim=1)
-        if isinstance(space, spaces.MultiBinary):
+        if isinstance(layout.space, spaces.MultiBinary):
             return (outputs > 0).to(th.int8)
-        return th.tanh(outputs) if self._squash_output else outputs
+        *logits, amounts = outputs.split([*layout.choices, layout.n_amounts], dim=1)
+        columns = [each.argmax(dim=1, keepdim=True) for each in logits]
+        if layout.n_amounts:
+            columns.append(th.tanh(amounts) if self._squash_output else amounts)
+        return th.cat(columns, dim=1)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self(observation)
 
     def unscale_action(self, scaled_action: Any) -> Any:
         assert isinstance(self.action_space, spaces.Box)
+        if self._layout.is_mixed:
+            return self._layout.unsquashed(scaled_action)
         # Rounding can carry a saturated tanh just past the bound.
         return super().unscale_action(scaled_action).clip(self.action_space.low, self.action_space.high)
 
@@ -163,13 +168,19 @@ class MlpLstmPolicy(MlpPolicy, _PredictsWithState):
         return {**super()._get_constructor_parameters(), **lstm_arguments(self.lstm_actor)}
 
     def forward(  # type: ignore[override]
-        self, obs: PyTorchObs, lstm_states: LstmStates, episode_starts: th.Tensor, deterministic: bool = True
+        self,
+        obs: PyTorchObs,
+        lstm_states: LstmStates,
+        episode_starts: th.Tensor,
+        deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[th.Tensor, LstmStates]:
         """Return a batch of actions and the next h and c, which are ``(layers, batch, width)`` as in sb3-contrib."""
         kept = (1 - episode_starts.float()).reshape(1, -1, 1)
         features = self.extract_features(obs, self.features_extractor)
         latent, lstm_states = self.lstm_actor(features, tuple(kept * each for each in lstm_states))
-        return self._choose(latent), lstm_states
+        with self._masked(obs, action_masks):
+            return self._choose(latent), lstm_states
 
     def _predict(  # type: ignore[override]
         self, observation: PyTorchObs, lstm_states: LstmStates, episode_starts: th.Tensor, deterministic: bool = False

@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 
+from sb3_extra.data.actions import env_action_space
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.masks import MaskLayout
 from sb3_extra.data.observations import Observations
@@ -15,10 +16,11 @@ from sb3_extra.data.sequences import padding
 from sb3_extra.networks.autograd import TorchBackend, TorchPass, plain_kernels
 from sb3_extra.networks.customisation import SAMPLING, overridden
 from sb3_extra.networks.distributions import Geometry
+from sb3_extra.networks.masking import masking
 from sb3_extra.networks.memory import from_rnn_states, to_rnn_states
 from sb3_extra.networks.reported import Estimated, ReportedFamily
 from sb3_extra.networks.sb3_distributions import bases_of, geometry_of, parameters_of
-from sb3_extra.networks.tensors import action_tensor, masking, seeded, to_numpy, to_tensors
+from sb3_extra.networks.tensors import action_tensor, seeded, to_numpy, to_tensors
 
 
 class CustomBackend(TorchBackend):
@@ -54,7 +56,7 @@ class CustomBackend(TorchBackend):
         actions = actions.reshape(inputs.size, -1)
         if inputs.masks is not None:
             chooser = f"{type(self.policy).__name__}.forward"
-            MaskLayout(self.policy.action_space).require_legal(inputs.masks, actions, chooser)
+            MaskLayout(env_action_space(self.policy)).require_legal(inputs.masks, actions, chooser)
         state = None if inputs.state is None else from_rnn_states(results[3])
         return Decision(actions, values=values.ravel(), log_probs=log_probs.ravel(), state=state)
 

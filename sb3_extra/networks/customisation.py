@@ -8,7 +8,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from sb3_extra.networks.extractors import STOCK_EXTRACTORS, extractors_of
 
 #: The modules whose methods this package knows, and so may compute in its own way.
-KNOWN = ("stable_baselines3.", "sb3_contrib.common.recurrent.")
+KNOWN = ("stable_baselines3.", "sb3_contrib.common.recurrent.", "sb3_extra.common.policies", "sb3_extra.networks.mixed")
 
 #: The methods that give a policy's results, and those that they call on the way.
 RESULTS = ("forward", "evaluate_actions", "get_distribution", "predict_values")

@@ -2,8 +2,8 @@
 Action distributions as immutable arrays, with the derivatives that the algorithms need.
 
 A batch of distributions is described by one ``(batch, size)`` array of parameters: logits, or means followed by log
-standard deviations. Every derivative is with respect to that array, and every quantity is summed over action
-dimensions.
+standard deviations, or both in that order. Every derivative is with respect to that array, and every quantity is summed
+over action dimensions.
 """
 
 import math
@@ -225,6 +225,46 @@ class SquashedGaussian(Gaussian):
         return -self.score(actions)
 
 
+class Mixed(Distribution):
+    """Independent choices and amounts. Their quantities add up, and their derivatives lie side by side."""
+
+    def __init__(self, choices: Distribution, amounts: Distribution, n_choices: int, n_logits: int) -> None:
+        self._choices, self._amounts, self._n_choices, self._n_logits = choices, amounts, n_choices, n_logits
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Mixed":
+        return Mixed(self._choices[rows], self._amounts[rows], self._n_choices, self._n_logits)
+
+    def _split(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return actions[:, : self._n_choices].astype(np.int64), actions[:, self._n_choices :]
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        choices, amounts = self._split(actions)
+        return self._choices.log_prob(choices) + self._amounts.log_prob(amounts)
+
+    def score(self, actions: np.ndarray) -> np.ndarray:
+        choices, amounts = self._split(actions)
+        return np.concatenate((self._choices.score(choices), self._amounts.score(amounts)), axis=1)
+
+    def entropy(self, actions: np.ndarray) -> np.ndarray:
+        return self._choices.entropy(actions) + self._amounts.entropy(actions)
+
+    def entropy_gradient(self, actions: np.ndarray) -> np.ndarray:
+        gradients = self._choices.entropy_gradient(actions), self._amounts.entropy_gradient(actions)
+        return np.concatenate(gradients, axis=1)
+
+    def kl_from(self, old: "Mixed") -> np.ndarray:
+        return self._choices.kl_from(old._choices) + self._amounts.kl_from(old._amounts)
+
+    def kl_gradient(self, old: "Mixed") -> np.ndarray:
+        gradients = self._choices.kl_gradient(old._choices), self._amounts.kl_gradient(old._amounts)
+        return np.concatenate(gradients, axis=1)
+
+    def fisher_product(self, tangent: np.ndarray) -> np.ndarray:
+        of_choices, of_amounts = tangent[:, : self._n_logits], tangent[:, self._n_logits :]
+        products = self._choices.fisher_product(of_choices), self._amounts.fisher_product(of_amounts)
+        return np.concatenate(products, axis=1)
+
+
 class Family(ABC):
     """
     A kind of distribution. Sampling is a pure function of noise, so that the noise can be drawn once per rollout from
@@ -305,3 +345,32 @@ class GaussianFamily(Family):
 
     def mode(self, parameters: np.ndarray) -> np.ndarray:
         return np.tanh(parameters[:, : self.size]) if self.squashed else parameters[:, : self.size]
+
+
+@dataclass
+class MixedFamily(Family):
+    """Categorical choices followed by Gaussian amounts. An action holds its choices as floats."""
+
+    choices: CategoricalFamily
+    amounts: GaussianFamily
+    action_dtype = np.float32
+
+    def __post_init__(self) -> None:
+        self._n_logits = int(sum(self.choices.sizes))
+
+    def __call__(self, parameters: np.ndarray) -> Distribution:
+        logits, rest = parameters[:, : self._n_logits], parameters[:, self._n_logits :]
+        return Mixed(self.choices(logits), self.amounts(rest), len(self.choices.sizes), self._n_logits)
+
+    def noise(self, rng: np.random.Generator, *batch_shape: int) -> np.ndarray:
+        return np.concatenate((self.choices.noise(rng, *batch_shape), self.amounts.noise(rng, *batch_shape)), axis=-1)
+
+    def sample(self, parameters: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        n = self._n_logits
+        choices = self.choices.sample(parameters[:, :n], noise[..., :n])
+        return np.concatenate((choices, self.amounts.sample(parameters[:, n:], noise[..., n:])), 1, dtype=np.float32)
+
+    def mode(self, parameters: np.ndarray) -> np.ndarray:
+        n = self._n_logits
+        parts = self.choices.mode(parameters[:, :n]), self.amounts.mode(parameters[:, n:])
+        return np.concatenate(parts, axis=1, dtype=np.float32)

@@ -16,6 +16,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
+from sb3_extra.data.masks import MASK_KEY
 from sb3_extra.data.normalization import LIMIT, Scaling, columns_of, joined_rows, merged_moments, observation_scale
 from sb3_extra.data.observations import WHOLE, Observations
 from sb3_extra.data.spaces import space_parts
@@ -106,7 +107,7 @@ def normalized_shapes(policy: BasePolicy) -> dict[Any, tuple[int, ...]]:
         for key, part in space_parts(policy.observation_space).items()
         if isinstance(part, spaces.Box)
         and not is_image_space(part, normalized_image=not policy.normalize_images)
-        and key != "action_mask"
+        and key != MASK_KEY
     }
 
 

@@ -1,7 +1,6 @@
 """Reading SB3's and torch's distribution objects as this package's arrays."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,22 @@ from stable_baselines3.common import distributions as sb3
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch.distributions import Bernoulli, Beta, Categorical, Independent, Normal, TransformedDistribution
 
-from sb3_extra.data.masks import LOWEST_LOGIT, mask_logits
+from sb3_extra.data.masks import LOWEST_LOGIT
 from sb3_extra.networks import reported
-from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, Family, GaussianFamily, Geometry
+from sb3_extra.networks.distributions import (
+    BernoulliFamily,
+    CategoricalFamily,
+    Family,
+    GaussianFamily,
+    Geometry,
+    MixedFamily,
+)
+from sb3_extra.networks.mixed import MixedDistribution
 
 
 def family_of(distribution: sb3.Distribution) -> Family:
+    if isinstance(distribution, MixedDistribution):
+        return MixedFamily(CategoricalFamily(distribution.choices), GaussianFamily(distribution.action_dim))
     if isinstance(distribution, sb3.CategoricalDistribution):
         return CategoricalFamily([distribution.action_dim])
     if isinstance(distribution, sb3.MultiCategoricalDistribution):
@@ -37,33 +46,17 @@ def bases_of(distribution: Any) -> list[Any]:
     return inner if isinstance(inner, list) else [inner]
 
 
+def _columns_of(base: Any) -> list[th.Tensor]:
+    if isinstance(base, Normal):
+        return [base.loc, base.scale.log()]
+    if isinstance(base, Beta):
+        return [base.concentration1, base.concentration0]
+    # A policy that masks actions by itself gives infinite logits.
+    return [base.logits.clamp(LOWEST_LOGIT, -LOWEST_LOGIT)]
+
+
 def parameters_of(bases: list[Any]) -> th.Tensor:
-    if isinstance(first := bases[0], Normal):
-        columns = [first.loc, first.scale.log()]
-    elif isinstance(first, Beta):
-        columns = [first.concentration1, first.concentration0]
-    else:
-        # A policy that masks actions by itself gives infinite logits.
-        columns = [each.logits.clamp(LOWEST_LOGIT, -LOWEST_LOGIT) for each in bases]
-    return th.cat([each.reshape(len(each), -1) for each in columns], dim=1)
-
-
-@contextmanager
-def masked_distributions(policy: ActorCriticPolicy, masks: np.ndarray | None) -> Iterator[None]:
-    """Within the block, mask the logits that SB3's distribution is given, whatever the policy has done to them."""
-    if masks is None:
-        yield
-        return
-    distribution, tensor = policy.action_dist, th.as_tensor(masks, device=policy.device)
-    unmasked, before = distribution.proba_distribution, vars(distribution).get("proba_distribution")
-    vars(distribution)["proba_distribution"] = lambda action_logits: unmasked(
-        mask_logits(action_logits, tensor, th.where)
-    )
-    try:
-        yield
-    finally:
-        del vars(distribution)["proba_distribution"]
-        vars(distribution).update({"proba_distribution": before} if before else {})
+    return th.cat([each.reshape(len(each), -1) for base in bases for each in _columns_of(base)], dim=1)
 
 
 def geometry_of(bases: list[Any]) -> Callable[[np.ndarray], Geometry] | None:
@@ -71,6 +64,12 @@ def geometry_of(bases: list[Any]) -> Callable[[np.ndarray], Geometry] | None:
     if all(isinstance(each, Categorical) for each in bases):
         shapes = [each.logits.shape for each in bases]
         return CategoricalFamily([shape[-1] for shape in shapes for _ in range(shape[1:-1].numel())])
+    if (
+        isinstance(bases[-1], Normal)
+        and len(bases) > 1
+        and isinstance(choices := geometry_of(bases[:-1]), CategoricalFamily)
+    ):
+        return MixedFamily(choices, GaussianFamily(bases[-1].batch_shape[1:].numel()))
     size = bases[0].batch_shape[1:].numel()
     known: dict[type, Any] = {Normal: GaussianFamily(size), Bernoulli: BernoulliFamily(size), Beta: reported.Beta}
     return known.get(type(bases[0])) if len(bases) == 1 else None

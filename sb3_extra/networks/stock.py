@@ -16,13 +16,13 @@ from sb3_extra.networks.autograd import TorchBackend, TorchPass
 from sb3_extra.networks.customisation import SAMPLING, overridden
 from sb3_extra.networks.distributions import Family
 from sb3_extra.networks.extractors import STOCK_EXTRACTORS
+from sb3_extra.networks.masking import masked_distribution
 from sb3_extra.networks.memory import Recall, from_rnn_states
 from sb3_extra.networks.sb3_distributions import (
     bases_of,
     draw_exploration,
     family_of,
     geometry_of,
-    masked_distributions,
     parameters_of,
 )
 from sb3_extra.networks.tensors import to_numpy, to_tensors
@@ -52,7 +52,7 @@ class StockBackend(TorchBackend):
         return bases_of(self.policy._get_action_dist_from_latent(latent))
 
     def _parameters(self, latent: th.Tensor, inputs: Inputs) -> th.Tensor:
-        with masked_distributions(self.policy, inputs.masks):
+        with masked_distribution(self.policy, inputs.masks):
             return parameters_of(self._bases(latent))
 
     def _recall(self, inputs: Inputs) -> Recall | None:
@@ -117,7 +117,7 @@ class SteppedBackend(StockBackend):
         parameters = super()._parameters(latent, inputs)
         if inputs.masks is None:
             return parameters
-        return mask_logits(parameters, to_tensors(inputs.masks, self._device), th.where)  # of a new distribution object
+        return mask_logits(parameters, to_tensors(inputs.masks, self._device), th)  # of a new distribution object
 
     def _bases(self, latent: th.Tensor) -> list[Any]:
         distribution = self.policy._get_action_dist_from_latent(latent)

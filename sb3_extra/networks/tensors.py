@@ -3,7 +3,7 @@
 import copy
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +11,6 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_extra.data.masks import mask_logits
 from sb3_extra.data.observations import map_observations
 
 Owner = TypeVar("Owner")
@@ -36,16 +35,6 @@ def action_tensor(policy: BasePolicy, actions: np.ndarray) -> th.Tensor:
     """Return actions as SB3 passes them to ``evaluate_actions``."""
     tensor = th.as_tensor(actions, dtype=th.float32, device=policy.device)
     return tensor.long().flatten() if isinstance(policy.action_space, spaces.Discrete) else tensor
-
-
-def masking(policy: Any, masks: np.ndarray | None) -> AbstractContextManager[Any]:
-    """Within the block, mask the logits that the policy's ``action_net`` gives."""
-    if masks is None:
-        return nullcontext()
-    if not isinstance(layer := getattr(policy, "action_net", None), th.nn.Module):
-        raise ValueError(f"action masks act on the outputs of action_net, which {type(policy).__name__} lacks")
-    tensor = th.as_tensor(masks, device=policy.device)
-    return layer.register_forward_hook(lambda _layer, _inputs, logits: mask_logits(logits, tensor, th.where))  # type: ignore[return-value]
 
 
 @contextmanager

@@ -13,8 +13,10 @@ import stable_baselines3 as sb3
 import torch as th
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import FloatSchedule
 
 from sb3_extra.common import buffers
 from sb3_extra.common.arguments import FLAG, POSITIVE, Rule, integer, real
@@ -104,12 +106,19 @@ class ProximalAlgorithm(ExtraLoss, ExtraOnPolicyAlgorithm):
         return extra_term(self, batch.inputs, advantages=batch.advantages, returns=batch.returns, **known)
 
 
-class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
+class _AnyActionSpace(OnPolicyAlgorithm):
+    """Stands behind SB3's PPO, and drops that class's list of action spaces, which lacks Tuple and Dict."""
+
+    def __init__(self, *args: Any, supported_action_spaces: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+
+
+class PPO(ProximalAlgorithm, sb3.PPO, _AnyActionSpace):  # type: ignore[misc]
     """
     Proximal Policy Optimization with a clipped objective (Schulman et al. 2017, arXiv 1707.06347, section 3).
 
     It is a subclass of SB3's PPO, with its arguments and their meanings, and it opens SB3's files. SB3 opens its files
-    too, unless the policy needs statistics, masks or offsets that SB3 does not have.
+    too, unless the policy needs statistics, masks, offsets or parts that SB3 does not have.
 
     :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", "MlpLstmPolicy" and its kin, or a policy class.
     :param env: The env to learn from, or its id.
@@ -139,7 +148,8 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
     :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
-    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
+        observation an "action_mask". True also reads ``info["action_mask"]``.
     :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
     """
@@ -151,7 +161,10 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
         "clip_range_vf": POSITIVE.or_schedule().or_none(),
         "target_kl": real(0, ends="[]").or_none(),
     }
-    _policy_substitutes: ClassVar[dict[type, str]] = {each: alias for alias, each in _THEIR_POLICIES.items()}
+    _policy_substitutes: ClassVar[dict[type, str]] = {
+        **ProximalAlgorithm._policy_substitutes,
+        **{each: alias for alias, each in _THEIR_POLICIES.items()},
+    }
 
     def __init__(
         self,
@@ -184,7 +197,7 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
         *,
         norm_obs: bool | None = False,
         norm_reward: bool | None = False,
-        use_masking: bool = False,
+        use_masking: bool | None = None,
         sequence_length: int | None = None,
         fast_path: bool = True,
     ) -> None:
@@ -223,6 +236,12 @@ class PPO(ProximalAlgorithm, sb3.PPO):  # type: ignore[misc]
         )
         self.normalize_advantage = normalize_advantage
         self._finish_init(_init_setup_model)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        # SB3's PPO holds these two as functions.
+        self.clip_range = FloatSchedule(self.clip_range)
+        self.clip_range_vf = None if self.clip_range_vf is None else FloatSchedule(self.clip_range_vf)
 
     def train(self) -> None:
         """Update the policy on the rollout buffer."""

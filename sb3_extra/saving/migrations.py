@@ -21,6 +21,7 @@ REPLAY_VERSION = 3
 
 _TANH, _RELU = str(th.nn.Tanh), str(th.nn.ReLU)
 _WIDEST_SQUARE_FACTOR = 4096
+_MASKABLE_BUFFERS = "sb3_contrib.common.maskable.buffers"
 
 
 def _refuse_newer(name: str, version: int, newest: int) -> None:
@@ -34,6 +35,15 @@ def _add_missing(attributes: dict[str, Any], **values: Any) -> None:
     attributes.update({**values, **attributes})
 
 
+def _tensors(member: bytes) -> Any:
+    return th.load(io.BytesIO(member), map_location="cpu", weights_only=True)
+
+
+def _as_bytes(tensors: Any) -> bytes:
+    th.save(tensors, content := io.BytesIO())
+    return content.getvalue()
+
+
 # Models
 
 
@@ -42,7 +52,7 @@ def upgrade_model(
 ) -> dict[str, Any]:
     """Bring a model's attributes and members up to date in place, and return its stamp as today's format has it."""
     if stamp is None:
-        stamp = _model_from_sb3(attributes)
+        stamp = _model_from_sb3(attributes, members)
     _refuse_newer(name, stamp["version"], MODEL_VERSION)
     if stamp["version"] < 2:
         _model_to_version_2(stamp["algorithm"], attributes)
@@ -51,10 +61,25 @@ def upgrade_model(
     return stamp
 
 
-def _model_from_sb3(attributes: dict[str, Any]) -> dict[str, Any]:
+def _model_from_sb3(attributes: dict[str, Any], members: dict[str, bytes]) -> dict[str, Any]:
     """SB3's file is one of version 1 without a stamp and a random stream."""
     _add_missing(attributes, fast_path=True, _rng_state={"generator": None, "seed": None})
+    is_maskable_ppos = attributes.get("rollout_buffer_class", {}).get("__module__") == _MASKABLE_BUFFERS
+    _add_missing(attributes, use_masking=is_maskable_ppos or None)
+    if is_maskable_ppos and ".MultiBinary'" in attributes["action_space"][":type:"]:
+        _join_logits_of_bits(members)
     return {"algorithm": None, "version": 1}
+
+
+def _join_logits_of_bits(members: dict[str, bytes]) -> None:
+    """MaskablePPO has two logits for each bit. Their difference is the one logit that SB3's policies have."""
+    weights, optimizer = _tensors(members["policy.pth"]), _tensors(members["policy.optimizer.pth"])
+    for name in ("action_net.weight", "action_net.bias"):
+        weights[name] = weights[name][1::2] - weights[name][0::2]
+    # The last four parameters are those of action_net and value_net.
+    for index in optimizer["param_groups"][0]["params"][-4:-2]:
+        optimizer["state"].pop(index, None)
+    members.update({"policy.pth": _as_bytes(weights), "policy.optimizer.pth": _as_bytes(optimizer)})
 
 
 def _model_to_version_2(algorithm: str | None, attributes: dict[str, Any]) -> None:
@@ -103,13 +128,12 @@ def _policy_settings(algorithm: str | None, attributes: dict[str, Any]) -> dict[
 
 def _without_wide_factors(optimizer: bytes) -> bytes:
     """K-FAC once kept every factor square. A wide one is dropped, and the next batch starts a sketch in its place."""
-    saved = th.load(io.BytesIO(optimizer), map_location="cpu", weights_only=True)
+    saved = _tensors(optimizer)
     for state in saved["state"].values():
         for name in state.keys() & {"a", "g"}:
             if len(state[name]) > _WIDEST_SQUARE_FACTOR:
                 del state[name]
-    th.save(saved, content := io.BytesIO())
-    return content.getvalue()
+    return _as_bytes(saved)
 
 
 # ACER's replay buffers

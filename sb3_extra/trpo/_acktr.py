@@ -16,8 +16,11 @@ from sb3_extra.data.batch import standardize
 from sb3_extra.networks.autograd import TorchBackend, TorchPass
 from sb3_extra.networks.backend import Gradients, Quantities
 from sb3_extra.networks.memory import refuse_recurrent
+from sb3_extra.networks.mixed import MixedDistribution
 from sb3_extra.networks.stock import StockBackend
 from sb3_extra.trpo._kfac import KFAC, Calls, recording_calls
+
+_GAUSSIANS = DiagGaussianDistribution, MixedDistribution
 
 
 class ACKTR(ExtraOnPolicyAlgorithm):
@@ -47,7 +50,8 @@ class ACKTR(ExtraOnPolicyAlgorithm):
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
     :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
-    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
+        observation an "action_mask". True also reads ``info["action_mask"]``.
     :param fast_path: Whether plain MLP policies act in NumPy. K-FAC itself always runs on torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
     :param tensorboard_log: The folder for TensorBoard logs.
@@ -91,7 +95,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         rollout_buffer_kwargs: dict[str, Any] | None = None,
         norm_obs: bool | None = None,
         norm_reward: bool | None = None,
-        use_masking: bool = False,
+        use_masking: bool | None = None,
         fast_path: bool = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -202,7 +206,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         actions = family.sample(run.actor, family.noise(self._rng, size))
         value_errors = self.vf_fisher_coef * self._rng.standard_normal((size, 1))
         log_likelihood = run.loss(family(run.actor).score(actions), value_errors)
-        is_gaussian = isinstance(backend, StockBackend) and type(policy.action_dist) is DiagGaussianDistribution
+        is_gaussian = isinstance(backend, StockBackend) and type(policy.action_dist) in _GAUSSIANS
         kfac.observe(calls, log_likelihood, size, self.kfac_decay, {policy.log_std: 2.0} if is_gaussian else {})
         kfac.refresh_inverses(self.kfac_damping, only_missing=self._n_updates % self.kfac_update != 0)
 

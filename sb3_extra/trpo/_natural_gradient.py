@@ -47,7 +47,7 @@ class SharedArguments(TypedDict, total=False):
     rollout_buffer_kwargs: dict[str, Any] | None
     norm_obs: bool | None
     norm_reward: bool | None
-    use_masking: bool
+    use_masking: bool | None
     sequence_length: int | None
     fast_path: bool
     stats_window_size: int
@@ -101,7 +101,8 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
     :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
-    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
+        observation an "action_mask". True also reads ``info["action_mask"]``.
     :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
     :param fast_path: Whether to run plain MLP policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
@@ -150,7 +151,7 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         rollout_buffer_kwargs: dict[str, Any] | None = None,
         norm_obs: bool | None = None,
         norm_reward: bool | None = False,
-        use_masking: bool = False,
+        use_masking: bool | None = None,
         sequence_length: int | None = None,
         fast_path: bool = True,
         stats_window_size: int = 100,

@@ -209,7 +209,7 @@ class VineTRPO(TRPO):
             returns += discounts * (rewards if scaler is None else scaler.scale(rewards))
             discounts *= self.gamma
             if stepper.ended:
-                if truncations := stepper.cut_short(inputs, step):
+                if truncations := stepper.cut_short(step):
                     envs, finals = truncations
                     returns[envs] += discounts[envs] * self._state_values(finals)
                 discounts[step.dones] = 0.0

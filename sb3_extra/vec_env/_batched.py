@@ -11,10 +11,12 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from sb3_extra.data.actions import leaves, subspaces
 from sb3_extra.data.observations import map_observations
 from sb3_extra.vec_env._infos import Infos, rows
 from sb3_extra.vec_env._members import members_of
@@ -117,9 +119,10 @@ class BatchedSimulator(VecEnv):
     def __init__(self, simulator: Simulator) -> None:
         self._simulator, self._members = simulator, members_of(simulator)
         observed, acted = simulator.env.single_observation_space, simulator.env.single_action_space
-        for space in (*(observed.values() if isinstance(observed, spaces.Dict) else [observed]), acted):
+        action_leaves = [leaf for _, leaf in leaves(acted)]
+        for space in (*(observed.values() if isinstance(observed, spaces.Dict) else [observed]), *action_leaves):
             if not isinstance(space, _ARRAY_SPACES):
-                remedy = "Actions must be an array, and observations an array or a Dict of arrays"
+                remedy = "Actions must be made of arrays, and observations an array or a Dict of arrays"
                 raise simulator.refusal(f"with the space {space}", remedy)
         super().__init__(simulator.num_envs, observed, acted)
 
@@ -134,7 +137,11 @@ class BatchedSimulator(VecEnv):
         return self._copy(observations)
 
     def step_async(self, actions: np.ndarray) -> None:
-        self._actions = np.asarray(actions)
+        space = self.action_space
+        if subspaces(space) is None:
+            self._actions: Any = np.asarray(actions)
+        else:  # A vector env takes a batch for each part.
+            self._actions = concatenate(space, actions, create_empty_array(space, self.num_envs))  # type: ignore[arg-type]
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, terminated, truncated, columns = self._simulator.step(self._actions)

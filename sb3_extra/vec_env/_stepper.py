@@ -66,7 +66,7 @@ class Stepper:
     def inputs(self, observations: Any) -> Inputs:
         """Return the policy's inputs in the envs' present states, which show ``observations``."""
         observations = self._adapter.observations(observations)
-        masks = None if self.masks is None else self.masks.read(self.timestep)
+        masks = None if self.masks is None else self.masks.read(observations, self.timestep)
         if self.state is None:
             return Inputs(observations, None, masks)
         state = self.state.copy()
@@ -81,9 +81,13 @@ class Stepper:
         if state is not None:
             self.state, self.starts = state, dones.astype(bool)
         self._guard.check(timestep, new_obs, rewards, infos, self.ended)
-        return Step(actions.reshape(clipped_actions.shape), clipped_actions, new_obs, rewards, dones, infos)
+        if self.masks is not None:
+            self.masks.note_step(infos, dones)
+        if clipped_actions.dtype != object:  # which holds actions with parts
+            actions = actions.reshape(clipped_actions.shape)
+        return Step(actions, clipped_actions, new_obs, rewards, dones, infos)
 
-    def cut_short(self, before: Inputs, step: Step) -> tuple[list[int], Inputs] | None:
+    def cut_short(self, step: Step) -> tuple[list[int], Inputs] | None:
         """Return the envs whose episodes a time limit has just ended, and their true final states, if there are any."""
         finals = {
             env: info["terminal_observation"]
@@ -92,6 +96,6 @@ class Stepper:
         }
         if not (envs := list(finals)):
             return None
-        masks = None if self.masks is None else self.masks.finals(envs, step.infos, before.masks, self.timestep)
+        masks = None if self.masks is None else self.masks.finals(envs, step.infos, self.timestep)
         memory = () if self.state is None else (self.state[envs], np.zeros(len(envs), dtype=bool))
         return envs, Inputs(self._adapter.observations(stack(list(finals.values()))), None, masks, *memory)

@@ -106,11 +106,12 @@ def _build_env(setup: WorkerSetup) -> VecEnv:
     env = BaseAlgorithm._wrap_env(env)
     if normalizer is None and settings:
         env = VecNormalize(env, norm_obs=settings["norm_obs"], norm_obs_keys=settings["norm_obs_keys"])
-    for name in ("observation_space", "action_space"):
-        if getattr(env, name) != getattr(setup.policy, name):
+    policy = setup.policy
+    for name, space in {"observation_space": policy.observation_space, "action_space": policy.env_action_space}.items():
+        if getattr(env, name) != space:
             raise ValueError(
                 f"the env from env_factory has the {name} {getattr(env, name)}, but the model's is "
-                f"{getattr(setup.policy, name)}: give both the same wrappers"
+                f"{space}: give both the same wrappers"
             )
     return env
 

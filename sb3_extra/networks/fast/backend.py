@@ -34,10 +34,11 @@ from sb3_extra.networks.fast.obstacles import (
 from sb3_extra.networks.fast.predictor import ModuleWatch, torch_noise
 from sb3_extra.networks.fast.spreads import Spread, StateDependentSpread
 from sb3_extra.networks.memory import state_shape
+from sb3_extra.networks.mixed import MixedDistribution
 from sb3_extra.networks.normalizer import normalizer_of
 from sb3_extra.networks.sb3_distributions import draw_exploration, family_of
 
-_GAUSSIANS = DiagGaussianDistribution, StateDependentNoiseDistribution
+_GAUSSIANS = DiagGaussianDistribution, StateDependentNoiseDistribution, MixedDistribution
 _DISTRIBUTIONS = CategoricalDistribution, MultiCategoricalDistribution, BernoulliDistribution, *_GAUSSIANS
 
 
@@ -63,8 +64,9 @@ class FastNetwork(Network):
         self.features = Features(policy)
         self.adam = LazyAdam(policy.optimizer, parameters, values)
         self.mlp, self._gives_actions = Mlp(modules), modules[-1] is policy.action_net
-        self._parameters, self._values = parameters, values
+        self._parameters, self._values, self._n_outputs = parameters, values, len(modules[-1].weight)  # type: ignore[arg-type]
         self.spread = _spread_of(policy) if self._gives_actions else None
+        self._n_spreads = 0 if self.spread is None else policy.action_dist.action_dim  # type: ignore[attr-defined]
         # Scratch vectors with their views made once: making views costs as much as a small layer.
         self._gradient, self._tangent = np.empty_like(values), np.empty_like(values)
         self._gradients, self._tangents = split_like(self._gradient, parameters), split_like(self._tangent, parameters)
@@ -73,15 +75,22 @@ class FastNetwork(Network):
         outputs, trace = self.mlp.forward(inputs)
         if masks is not None and self._gives_actions:
             # The products need no mask: every derivative of a distribution is zero for a choice that never happens.
-            return mask_logits(outputs, masks), trace
-        return (outputs if self.spread is None else _append(outputs, self.spread.forward(trace[-1]))), trace
+            outputs = mask_logits(outputs, masks)
+        return (outputs if self.spread is None else self._with_spread(outputs, self.spread.forward(trace[-1]))), trace
+
+    def _with_spread(self, outputs: np.ndarray, log_std: np.ndarray) -> np.ndarray:
+        """Append log σ for each row. It may be the same for all rows, or for all action dimensions."""
+        joined = np.empty((len(outputs), self._n_outputs + self._n_spreads), dtype=np.float32)
+        joined[:, : self._n_outputs] = outputs
+        joined[:, self._n_outputs :] = log_std
+        return joined
 
     def backward(
         self, trace: list[np.ndarray], derivatives: list[np.ndarray], cotangent: np.ndarray, out: list[np.ndarray]
     ) -> None:
         cotangent, at_latent = cotangent.astype(np.float32, copy=False), None
         if self.spread is not None:
-            size = cotangent.shape[1] // 2
+            size = self._n_outputs
             cotangent, at_latent = cotangent[:, :size].copy(), self.spread.vjp(trace[-1], cotangent[:, size:], out[-1])
         self.mlp.vjp(trace, derivatives, cotangent, out, at_latent)
 
@@ -101,7 +110,7 @@ class FastNetwork(Network):
             change, latent_change = self.mlp.jvp(trace, derivatives, self._tangents)
             if self.spread is None:
                 return change
-            return _append(change, self.spread.jvp(trace[-1], latent_change, self._tangents[-1]))
+            return self._with_spread(change, self.spread.jvp(trace[-1], latent_change, self._tangents[-1]))
 
         return Linearization(outputs, vjp, jvp)
 
@@ -122,14 +131,6 @@ def _spread_of(policy: ActorCriticPolicy) -> Spread | None:
     if isinstance(policy.action_dist, StateDependentNoiseDistribution):
         return StateDependentSpread(policy.log_std.detach().numpy(), policy.action_dist)
     return Spread(policy.log_std.detach().numpy()) if isinstance(policy.action_dist, _GAUSSIANS) else None
-
-
-def _append(means: np.ndarray, log_std: np.ndarray) -> np.ndarray:
-    n_rows, size = means.shape
-    joined = np.empty((n_rows, 2 * size), dtype=np.float32)
-    joined[:, :size] = means
-    joined[:, size:] = log_std
-    return joined
 
 
 class FastPass(ForwardPass):

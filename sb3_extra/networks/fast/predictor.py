@@ -12,9 +12,10 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import is_vectorized_observation
 from torch.nn.modules import module as torch_module
 
+from sb3_extra.data.actions import env_action_space
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.spaces import SpaceAdapter
-from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily
+from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, MixedFamily
 
 #: Takes inputs and ``deterministic``. Returns what the policy's ``_predict`` would, or None to leave it to torch.
 Chooser = Callable[[Inputs, bool], np.ndarray | None]
@@ -22,6 +23,8 @@ Chooser = Callable[[Inputs, bool], np.ndarray | None]
 
 def torch_noise(family: Any, n_rows: int) -> np.ndarray:
     """The ``family``'s noise from torch's global generator, so that a seed gives the actions that it gives in SB3."""
+    if isinstance(family, MixedFamily):
+        return np.hstack([torch_noise(family.choices, n_rows), torch_noise(family.amounts, n_rows)])
     if isinstance(family, CategoricalFamily):
         return -np.log(np.hstack([th.empty(n_rows, int(each)).exponential_().numpy() for each in family.sizes]))
     if isinstance(family, BernoulliFamily):
@@ -67,14 +70,14 @@ class Predictor:
     def __init__(self, policy: BasePolicy, choose: Chooser | None) -> None:
         policy.set_training_mode(False)
         self._policy, self._choose, self._watch = policy, choose, ModuleWatch(policy)
-        self._adapter = SpaceAdapter(policy.observation_space, policy.action_space)
+        self._adapter = SpaceAdapter(policy.observation_space, env_action_space(policy))
 
     def is_for(self, policy: BasePolicy) -> bool:
         return policy is self._policy and self._watch.is_unchanged()
 
-    def __call__(self, observation: Any, deterministic: bool, masks: np.ndarray | None) -> np.ndarray | None:
+    def __call__(self, observation: Any, deterministic: bool, masks: np.ndarray | None) -> Any:
         """Return the actions, or None for what is left to torch, which has SB3's errors for bad input."""
-        space, action_space = self._policy.observation_space, self._policy.action_space
+        space, action_space = self._policy.observation_space, env_action_space(self._policy)
         if self._choose is None or isinstance(observation, tuple):
             return None
         if not isinstance(space, spaces.Dict):
@@ -87,10 +90,12 @@ class Predictor:
         inputs = Inputs(self._adapter.observations(batch), None, masks)
         if not inputs.size or (actions := self._choose(inputs, deterministic)) is None:
             return None
+        if action_space.shape is None:  # it has parts
+            return self._adapter.actions(actions, self._policy.squash_output)[slice(None) if is_batch else 0]
         rows = slice(None) if is_batch else (0, ...)
         if isinstance(action_space, spaces.Box):
             return self._adapter.actions(actions, self._policy.squash_output)[rows]
-        return self._adapter.offset(actions.reshape(-1, *action_space.shape)[rows])  # type: ignore[misc]
+        return self._adapter.predicted(actions.reshape(-1, *action_space.shape)[rows])
 
 
 def _as_batch(observation: Any, space: Any) -> tuple[bool, np.ndarray]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from sb3_extra.data.masks import MaskLayout
+from sb3_extra.data.actions import choice_sizes
 from sb3_extra.vec_env._step_loop import parts_of
 
 _MEMORY_FOLDER = "/dev/shm"
@@ -49,9 +49,7 @@ class Layout:
 
     def __init__(self, n_envs: int, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         self._observations = {key: _field_for(part, n_envs) for key, part in parts_of(observation_space).items()}
-        masks = None
-        if isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-            masks = _mask_field(action_space, n_envs)
+        masks = _mask_field(action_space, n_envs)
         rewards, dones = _Field((n_envs,), np.dtype(np.float32)), _Field((n_envs,), np.dtype(bool))
         self._others = [rewards, dones, _field_for(action_space, n_envs), masks]
         self.n_bytes = sum(field.n_bytes for field in [*self._observations.values(), *self._others] if field)
@@ -81,7 +79,7 @@ def _field_for(space: spaces.Space, n_envs: int) -> _Field | None:
 
 def _mask_field(space: Any, n_envs: int) -> _Field | None:
     # A space may stand for more actions than could ever be listed, or be a grid of bits, and then has no masks.
-    if np.ndim(getattr(space, "n", 0)) > 0 or not 0 < (size := MaskLayout(space).size) <= 2**20:
+    if np.ndim(getattr(space, "n", 0)) > 0 or not 0 < (size := sum(choice_sizes(space))) <= 2**20:
         return None
     return _Field((n_envs, size), np.dtype(bool))
 

@@ -9,9 +9,9 @@ import numpy as np
 from optuna import Trial
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
+from sb3_extra.common.evaluation import evaluate_policy
 from sb3_extra.deep_ga import DeepGA
 from sb3_extra.saving.files import damage_named
 from sb3_extra.zoo._logs.checkpoints import learned_numbers
@@ -36,8 +36,8 @@ def play_episodes(
         if step["done"] and step["info"].get("is_success") is not None:
             successes.append(step["info"]["is_success"])
 
-    player = acting_in(env, model)
-    played: Any = evaluate_policy(player, env, n_episodes, deterministic, callback=watch, return_episode_rewards=True)
+    acting_in(env, model)
+    played: Any = evaluate_policy(model, env, n_episodes, deterministic, callback=watch, return_episode_rewards=True)
     return Episodes(played[0], played[1], successes)
 
 

@@ -1,0 +1,123 @@
+"""SB3's evaluation, with the action masks that a model needs."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
+from stable_baselines3.common import callbacks, evaluation
+from stable_baselines3.common.type_aliases import PolicyPredictor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sb3_extra.data.masks import METHOD, missing_masks_error
+from sb3_extra.vec_env._masks import MaskReader, mask_source_of
+
+
+class MaskedPlayer:
+    """
+    Stands for a model, and gives each of its predictions the present masks of ``env``.
+
+    Make it before the env's reset, and call ``note_step`` after each step.
+    """
+
+    def __init__(self, model: Any, env: VecEnv) -> None:
+        self._model, self._masks = model, MaskReader(env) if _wants_masks(model, env) else None
+        self._n_steps = 0
+
+    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._masks is not None:
+            kwargs["action_masks"] = self._masks.read(observation, self._n_steps)
+        self._n_steps += 1
+        return self._model.predict(observation, *args, **kwargs)
+
+    def note_step(self, infos: Any, dones: Any) -> None:
+        if self._masks is not None:
+            self._masks.note_step(infos, dones)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+
+def _wants_masks(model: Any, env: VecEnv) -> bool:
+    """A model that has learned with masks needs them. Any other gets those that the env offers, if it takes them."""
+    use_masking = getattr(model, "use_masking", None)
+    if use_masking is not None:
+        return use_masking
+    if getattr(model, "mask_source", None):  # a policy
+        return True
+    return "action_masks" in inspect.signature(model.predict).parameters and mask_source_of(env) is not None
+
+
+def evaluate_policy(
+    model: PolicyPredictor,
+    env: gym.Env | VecEnv,
+    n_eval_episodes: int = 10,
+    deterministic: bool = True,
+    render: bool = False,
+    callback: Callable[[dict[str, Any], dict[str, Any]], None] | None = None,
+    reward_threshold: float | None = None,
+    return_episode_rewards: bool = False,
+    warn: bool = True,
+) -> tuple[float, float] | tuple[list[float], list[int]]:
+    """
+    SB3's ``evaluate_policy``, which also passes the env's action masks. It takes any model or policy.
+
+    :param model: What to evaluate. A recurrent one is given its state.
+    :param env: The env to play in.
+    :param n_eval_episodes: The number of episodes, over all envs.
+    :param deterministic: Whether to take the most likely actions.
+    :param render: Whether to render the env at each step.
+    :param callback: Called with SB3's locals and globals, for each env at each step.
+    :param reward_threshold: Raise an error unless the mean return exceeds this.
+    :param return_episode_rewards: Whether to return each episode's return and length.
+    :param warn: Whether to warn of an env without a ``Monitor``.
+    :return: The mean and the standard deviation of the returns, or the lists of returns and lengths.
+    """
+    vec_env = env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
+    player = MaskedPlayer(model, vec_env)
+
+    def after_step(step: dict[str, Any], globals_: dict[str, Any]) -> None:
+        player.note_step(step["infos"], step["dones"])
+        if callback is not None:
+            callback({**step, "model": model}, globals_)
+
+    options = reward_threshold, return_episode_rewards, warn
+    return evaluation.evaluate_policy(player, vec_env, n_eval_episodes, deterministic, render, after_step, *options)
+
+
+class EvalCallback(callbacks.EvalCallback):
+    """SB3's ``EvalCallback``, with its arguments. It also passes the evaluation env's action masks."""
+
+    def _on_training_start(self) -> None:
+        super()._on_training_start()
+        needs_method = getattr(self.model.policy, "mask_source", None) == METHOD
+        if self.eval_freq > 0 and needs_method and mask_source_of(self.eval_env) is None:
+            raise ValueError("the model learns with the env's action_masks(), but the evaluation env has none")
+
+    def _on_step(self) -> bool:
+        if self.eval_freq <= 0 or self.n_calls % self.eval_freq != 0:
+            return super()._on_step()
+        model = self.model
+        self.model = MaskedPlayer(model, self.eval_env)  # type: ignore[assignment]
+        try:
+            return super()._on_step()
+        finally:
+            self.model = model
+
+    def _log_success_callback(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        locals_["model"].note_step(locals_["infos"], locals_["dones"])
+        super()._log_success_callback(locals_, globals_)
+
+
+def refuse_unmasked_evaluation(callback: Any) -> None:
+    """Raise now if ``callback``, or one within it, would later call ``predict`` without masks."""
+    is_sb3s = getattr(type(callback), "_on_step", None) is callbacks.EvalCallback._on_step
+    is_switched_off = isinstance(callback, MaskableEvalCallback) and not callback.use_masking
+    if (is_sb3s or is_switched_off) and callback.eval_freq > 0:
+        raise missing_masks_error(f"{type(callback).__name__} would call predict without action_masks")
+    if isinstance(callback, callbacks.CallbackList):
+        for child in callback.callbacks:
+            refuse_unmasked_evaluation(child)
+    elif isinstance(callback, callbacks.EventCallback):
+        refuse_unmasked_evaluation(callback.callback)
