@@ -32,8 +32,10 @@ nav:
       - Come from SB3: from_sb3.md
       - Train on your own env: runs.md
       - Normalise observations and rewards: normalization.md
+      - Use Tuple and Dict actions: actions.md
       - Mask illegal actions: masks.md
       - Give a policy memory: memory.md
+      - Use all cores: parallel.md
       - Run many envs: batched.md
       - Extend an algorithm: extending.md
   - Algorithms: [ppo_penalty.md, acer.md, trpo.md, deep_ga.md]

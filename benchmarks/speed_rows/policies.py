@@ -36,6 +36,15 @@ def make_normalized(env_id: str, n_envs: int) -> Any:
     return VecNormalize(make_envs(env_id, n_envs))
 
 
+def make_parking(_: str, n_envs: int, as_box: bool = False) -> Any:
+    from stable_baselines3.common.env_util import make_vec_env
+
+    from benchmarks._box_actions import BoxWithArgmax
+    from sb3_extra.envs import Parking
+
+    return make_vec_env(Parking, n_envs, seed=0, wrapper_class=BoxWithArgmax if as_box else None)
+
+
 def _with_elu(algorithm: str, **settings: Any) -> Runner:
     from torch import nn
 
@@ -71,8 +80,18 @@ recurrent = partial(
 )
 masked = partial(learner, env_id="InvalidActionEnvDiscrete", n_envs=N_ENVS, envs=make_masked, n_steps=1024)
 pendulum = partial(learner, env_id="Pendulum-v1", n_envs=N_ENVS, n_steps=1024)
+parking = partial(learner, env_id="Parking-v0", n_envs=N_ENVS, n_steps=1024)
 
 ROWS = [
+    Row(
+        "policy-parts",
+        "Parking-v0, with Dict actions or a Box with an argmax",
+        8192,
+        {
+            "PPO, Dict": parking(OURS, envs=make_parking),
+            "SB3 PPO, Box": parking(SB3, envs=partial(make_parking, as_box=True)),
+        },
+    ),
     Row(
         "policy-normalized",
         "Pendulum-v1, observations and rewards normalised",

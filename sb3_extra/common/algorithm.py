@@ -43,6 +43,7 @@ from sb3_extra.saving import model_file, transfer
 from sb3_extra.saving.files import PathOrFile
 from sb3_extra.saving.model_file import ModelFile
 from sb3_extra.vec_env import _vec_normalize as vec_normalize
+from sb3_extra.vec_env._batched import batched_if_vector_env
 from sb3_extra.vec_env._infos import envs_with
 from sb3_extra.vec_env._masks import mask_source_of
 
@@ -114,10 +115,15 @@ class ExtraAlgorithm(BaseAlgorithm):
     def _checked_env(cls, env: GymEnv | str | None, verbose: int) -> Any:
         """Make the env if it is a name, and refuse unsupported spaces before SB3's assertions do."""
         if env is not None:
-            env = maybe_make_env(env, verbose)
+            env = batched_if_vector_env(maybe_make_env(env, verbose))
             env = env if isinstance(env, VecEnv) else _patch_env(env)  # SB3 still takes the envs of OpenAI Gym
             check_spaces(cls.algorithm_name, env.observation_space, env.action_space)
         return env
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        """``load`` and ``set_env`` take a Gymnasium vector env too."""
+        return BaseAlgorithm._wrap_env(batched_if_vector_env(env), verbose, monitor_wrapper)
 
     def _finish_init(self, setup_model: bool) -> None:
         if setup_model and self.env is not None:

@@ -315,7 +315,7 @@ class DeepGA(ExtraAlgorithm):
             )
         if self.common_env_seeds and not self.n_workers and self.env is not None and not can_seed_slots(self.env):
             kind = type(vec_layers(self.env)[-1]).__name__
-            raise ValueError(f"common_env_seeds=True needs a DummyVecEnv or SubprocVecEnv, not {kind}")
+            raise ValueError(f"common_env_seeds=True needs a ParallelVecEnv, DummyVecEnv or SubprocVecEnv, not {kind}")
         total_timesteps = self._start_counting(self._prepare_learning(total_timesteps), reset_num_timesteps)
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps)

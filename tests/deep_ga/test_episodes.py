@@ -10,7 +10,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecFrameStack, VecMonitor, VecNormalize
 
-from sb3_extra.vec_env._resets import step_without_resets
+from sb3_extra.vec_env._layers import access_to
 from tests.contract.pipelines import subprocess_envs
 from tests.deep_ga.helpers import RECOMBINING, DriftEnv, drift_envs, generations, reloaded, small_ga, state_of
 from tests.helpers import weights
@@ -127,7 +127,7 @@ def test_stepping_by_hand_gives_what_sb3_gives(make_envs):
         env.seed(1)
         env.reset()
     actions = np.random.default_rng(0).uniform(-1, 1, (3, 4, 2)).astype(np.float32)
-    steps = [(step_without_resets(ours, each), theirs.step(each)) for each in actions]
+    steps = [(access_to(ours).step_without_resets(each), theirs.step(each)) for each in actions]
     for (observations, *rest), (expected, *expected_rest) in steps:
         finals = [info.get("terminal_observation", row) for info, row in zip(expected_rest[2], expected, strict=True)]
         np.testing.assert_equal([observations, *rest], [finals, *map(list, expected_rest)])

@@ -17,6 +17,7 @@ from sb3_extra.deep_ga._evaluator import LocalEvaluator, PlaySettings, StageCond
 from sb3_extra.deep_ga._genome import Decoder, Genome
 from sb3_extra.deep_ga._policies import MlpPolicy
 from sb3_extra.deep_ga._stage import Episode, EpisodeResult, Progress
+from sb3_extra.vec_env._batched import batched_if_vector_env
 
 EnvFactory = Callable[[], gym.Env | VecEnv]
 
@@ -96,7 +97,7 @@ class Failure:
 
 
 def _build_env(setup: WorkerSetup) -> VecEnv:
-    env = setup.env_factory()
+    env = batched_if_vector_env(setup.env_factory())
     if not isinstance(env, gym.Env | VecEnv):
         raise ValueError(f"env_factory returned {env!r}: it must return a gymnasium.Env or a VecEnv")
     settings = setup.vec_normalize
