@@ -3,7 +3,7 @@ Train the ``default`` entries on Parking-v0, with its Dict actions and with a Bo
 
     python benchmarks/parking.py
 
-Each run that benchmarks/parking_results.json lacks is made and recorded. Then the table in docs/actions.md is rewritten.
+It makes each run that benchmarks/parking_results.json lacks, and then rewrites the table in docs/actions.md.
 """
 
 import json

@@ -1,5 +1,5 @@
 # Settings for DeepGA. docs/results.md has the scores. A -v4 entry is an alias of the -v5 one, which was trained.
-# A VecEnv steps all its slots, so keep the episodes of each stage of a generation a multiple of n_envs.
+# A VecEnv steps all its envs, so keep the episodes of each stage of a generation a multiple of n_envs.
 
 default:
   policy: MlpPolicy
@@ -138,7 +138,7 @@ Swimmer-v5: &swimmer
   policy_kwargs: {net_arch: []}
 Swimmer-v4: *swimmer
 
-# Episodes differ in length here, so fewer slots waste fewer steps. The whole alive bonus is cancelled: with a
+# Episodes differ in length here, so fewer envs waste fewer steps. The whole alive bonus is cancelled: with a
 # part of it left, some seeds learn to stand still and then dive. A σ that stays wide favours gaits that do not fall.
 Hopper-v5: &may-fall
   policy: MlpPolicy

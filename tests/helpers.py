@@ -15,6 +15,12 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+#: An action with every kind of part, in which the choices come neither first nor together.
+PARTS = spaces.Dict(
+    arm=spaces.Tuple([spaces.Box(2, 3, (2,)), spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]),
+    dial=spaces.Box(-0.1, 0.1, (), np.float64),
+    gears=spaces.MultiDiscrete([2, 4], start=[5, 0]),
+)
 
 
 class ToyEnv(gym.Env):
@@ -40,6 +46,8 @@ class ToyEnv(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action), f"{action!r} is not in {self.action_space}"
         assert not hasattr(self, "action_masks") or is_legal(self, action), f"{action!r} is masked"
+        if self.action_space.shape is None:  # it has parts
+            action = spaces.flatten(self.action_space, action) * np.arange(spaces.flatdim(self.action_space)) / 4
         self.actions.append(np.array(action))
         self.t += 1
         done = self.t >= self.length
@@ -53,17 +61,29 @@ class ToyEnv(gym.Env):
         self.t = snapshot
 
 
+def _chosen(space, action=None):
+    """For each choice in an action: its number of options, and the option that was taken."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return [each for key, part in parts for each in _chosen(part, None if action is None else action[key])]
+    if isinstance(space, spaces.Box):
+        return []
+    sizes = (
+        [2] * space.n
+        if isinstance(space, spaces.MultiBinary)
+        else np.ravel(getattr(space, "nvec", None) if space.shape else space.n)
+    )
+    taken = [None] * len(sizes) if action is None else np.ravel(action - getattr(space, "start", 0)).astype(int)
+    return list(zip(sizes, taken, strict=True))
+
+
 def _choices(space):
-    """The number of choices in each part of an action."""
-    if isinstance(space, spaces.MultiBinary):
-        return [2] * space.n
-    return space.nvec if isinstance(space, spaces.MultiDiscrete) else [space.n]
+    return [size for size, _ in _chosen(space)]
 
 
 def is_legal(env, action):
     parts = np.split(env.action_masks(), np.cumsum(_choices(env.action_space))[:-1])
-    chosen = np.ravel(action - getattr(env.action_space, "start", 0)).astype(int)
-    return all(part[choice] for part, choice in zip(parts, chosen, strict=True))
+    return all(part[choice] for part, (_, choice) in zip(parts, _chosen(env.action_space, action), strict=True))
 
 
 class MaskedEnv(ToyEnv):
@@ -72,6 +92,45 @@ class MaskedEnv(ToyEnv):
     def action_masks(self):
         sizes = enumerate(_choices(self.action_space))
         return np.concatenate([np.arange(size) != (self.t + part) % (size + 1) for part, size in sizes])
+
+
+class _Revealed(gym.Env):
+    """A ``MaskedEnv`` with no ``action_masks`` method."""
+
+    def __init__(self):
+        self.hidden = MaskedEnv()
+        self.observation_space, self.action_space = self.hidden.observation_space, self.hidden.action_space
+
+    def reset(self, *, seed=None, options=None):
+        return self.show(self.hidden.reset(seed=seed)[0])
+
+    def step(self, action):
+        observation, *results, _ = self.hidden.step(action)
+        observation, info = self.show(observation)
+        return observation, *results, info
+
+    def get_snapshot(self):
+        return self.hidden.t
+
+    def restore_snapshot(self, snapshot):
+        self.hidden.t = snapshot
+
+
+class MaskInObservation(_Revealed):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Dict(observation=VECTOR, action_mask=spaces.Box(0, 1, (3,), np.int8))
+
+    def show(self, observation):
+        return {"observation": observation, "action_mask": self.hidden.action_masks().astype(np.int8)}, {}
+
+
+class MaskInInfo(_Revealed):
+    def show(self, observation):
+        return observation, {"action_mask": self.hidden.action_masks().astype(np.int8)}
+
+
+MASK_SOURCES = {"method": MaskedEnv, "observation": MaskInObservation, "info": MaskInInfo}
 
 
 def toy_envs(n_envs=2, env_class=ToyEnv, seed=0, vec_env_cls=None, **kwargs):

@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.speed_rows import BARE, Row, Runner, bare, learner, make_envs
 
 ENV, N_ENVS, HIDDEN = "HalfCheetah-v5", 16, 64
-# Both stages of a generation fill all the slots.
+# Both stages of a generation fill all the envs.
 SETTINGS: dict[str, Any] = {"population_size": 16, "n_elite_candidates": 4, "n_elite_episodes": 4}
 # One network's weights are 290 kB, so a population that held them would take 1.2 GB.
 WIDE: dict[str, Any] = {"policy_kwargs": {"net_arch": [256, 256]}, "max_episode_steps": 4}
@@ -69,7 +69,7 @@ def deep_ga(n_workers: int, **changes: Any) -> Runner:
 
 
 def ars() -> Runner:
-    """On one env, since it plays one candidate at a time and would throw the other slots' steps away."""
+    """On one env, since it plays one candidate at a time and would throw the other envs' steps away."""
     from torch import nn
 
     policy_kwargs = {"net_arch": [HIDDEN], "activation_fn": nn.Tanh}

@@ -262,7 +262,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
         """Return the last rollout's segments, unless an update has used them."""
         if self._rollout is None:
             return None
-        segments, self._rollout.extra = self._rollout.extra, None
+        segments, self._rollout.extra = self._rollout.extra, None  # ``_collect`` has put them there
         return segments
 
     def _n_replays(self) -> int:
@@ -402,6 +402,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
         :param truncate_last_traj: Accepted as SB3 does. It has no effect, as every segment is complete in itself.
         """
         self.replay_buffer = _replay_file.load(path, self.buffer_size, self._replay_layout())
+        self._reward_scaler.allow_for(self.replay_buffer.largest_reward())
 
     def _replay_layout(self) -> dict[str, Any]:
         shape = state_shape(self._plain_policy)

@@ -100,6 +100,9 @@ class SequenceReplayBuffer:
         read.cut[inside] = True
         return read._replace(finals=join([read.finals, following]).take(order))
 
+    def largest_reward(self) -> float:
+        return 0.0 if self._rows is None else float(np.abs(self._rows.arrays.rewards).max())
+
     def convert_observations(self, convert: Callable[[Observations], Observations]) -> None:
         """Replace the arrays of all stored observations, final ones included."""
         if self._rows is None:

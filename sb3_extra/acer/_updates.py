@@ -1,4 +1,9 @@
-"""One gradient step on a batch of segments: with Q for every action, or with the stochastic dueling network."""
+"""
+One gradient step on a batch of segments: with Q for every action, or with the stochastic dueling network.
+
+A batch has a row for each transition. Its ``states()`` are those rows' states, followed by the state after each
+segment or time limit, which serves only for bootstrapping. ``next_values`` picks each row's successor out of those.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -100,10 +105,13 @@ class Update(ABC):
         Step the networks, and move the average policy after them.
 
         :param skips_average: Whether the average policy may skip states where it cannot change the step. The KL to it
-            is then not measured. Not for a policy with memory.
+            is then not measured. Only for Discrete actions, and not with memory.
         """
 
-    def _finish(
+    def _move_average(self) -> None:
+        self.average.move_towards(self.backend, 1 - self.alpha)
+
+    def _statistics(
         self,
         stepped: bool,
         policy: Distribution,
@@ -114,8 +122,6 @@ class Update(ABC):
         projected: np.ndarray,
         *errors: np.ndarray,
     ) -> Statistics:
-        if stepped:
-            self.average.move_towards(self.backend, 1 - self.alpha)
         size = len(log_rho)
         return Statistics(
             importance_weight=_mean(truncated_weights(log_rho, _LARGEST_LOGGED_WEIGHT)),
@@ -163,8 +169,12 @@ class DiscreteUpdate(Update):
         actor_cotangent = _padded(through_softmax(probs, direction) * (-1 / size), logits)
         critic_cotangent = np.zeros_like(all_q)
         critic_cotangent[taken] = error * (self.q_coef / size)
-        stepped = run.step(actor_cotangent, critic_cotangent, self.max_grad_norm, None, self.extra_loss(batch, q_ret))
-        return self._finish(stepped, policy, average, batch, log_rho, traces, projected, error)
+        stepped = run.step(
+            actor_cotangent, critic_cotangent, self.max_grad_norm, extra_loss=self.extra_loss(batch, q_ret)
+        )
+        if stepped:
+            self._move_average()
+        return self._statistics(stepped, policy, average, batch, log_rho, traces, projected, error)
 
 
 @dataclass(kw_only=True)
@@ -175,7 +185,7 @@ class DuelingUpdate(Update):
     use_q_opc: bool
     #: The log σ of the amounts, or None if there are only choices.
     log_std: Any
-    #: If not, σ is no part of the statistics φ.
+    #: If not, σ stays as it is.
     learn_std: bool
 
     def __post_init__(self) -> None:
@@ -225,8 +235,9 @@ class DuelingUpdate(Update):
             self.correction_term,
             self.ent_coef,
         )
-        statistics = slice(None if self.log_std is None or self.learn_std else -self.layout.n_amounts)
-        direction, projected = project(direction[:, statistics], policy.kl_gradient(average)[:, statistics], self.delta)
+        # The columns of the paper's φ: all of the distribution's parameters, except a σ that is not learned.
+        learned = slice(None if self.log_std is None or self.learn_std else -self.layout.n_amounts)
+        direction, projected = project(direction[:, learned], policy.kl_gradient(average)[:, learned], self.delta)
 
         q_error, value_error = q - q_ret, values - value_targets(values, q, q_ret, log_rho)
         weight = self.q_coef / size
@@ -241,4 +252,6 @@ class DuelingUpdate(Update):
         )
         if self.log_std is not None:
             self.log_std.clamp_(*self._log_std_bounds)
-        return self._finish(stepped, policy, average, batch, log_rho, traces, projected, q_error, value_error)
+        if stepped:
+            self._move_average()
+        return self._statistics(stepped, policy, average, batch, log_rho, traces, projected, q_error, value_error)

@@ -7,8 +7,8 @@ import math
 import threading
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from types import MappingProxyType
 from typing import Any, ClassVar, TypeVar
@@ -34,7 +34,7 @@ from sb3_extra.data.masks import INFO, METHOD, OBSERVATION, MaskLayout, masks_fo
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter, batch_size, check_spaces
 from sb3_extra.networks import normalizer as normalizers
-from sb3_extra.networks.customisation import KNOWN, critic_heads, has_own_extractor, overridden
+from sb3_extra.networks.customisation import KNOWN, critic_heads, may_rely_on_raw_observations, overridden
 from sb3_extra.networks.fast.predictor import Chooser, Predictor
 from sb3_extra.networks.masking import lock_of, masking
 from sb3_extra.networks.normalizer import ObservationNormalizer, normalizer_of
@@ -58,6 +58,17 @@ _thread_pools = cache(ThreadpoolController)
 def torch_thread_limit() -> AbstractContextManager[Any]:
     """Hold NumPy's BLAS to torch's thread count, so that ``torch.set_num_threads`` governs both paths."""
     return _thread_pools().limit(limits=th.get_num_threads(), user_api="blas")
+
+
+@contextmanager
+def _restored_on_failure(policy: th.nn.Module) -> Iterator[None]:
+    """torch loads the weights that fit before it refuses the others."""
+    state = copy.deepcopy(policy.state_dict())
+    try:
+        yield
+    except Exception:
+        policy.load_state_dict(state)
+        raise
 
 
 class ExtraAlgorithm(BaseAlgorithm):
@@ -127,7 +138,8 @@ class ExtraAlgorithm(BaseAlgorithm):
 
     def _finish_init(self, setup_model: bool) -> None:
         if setup_model and self.env is not None:
-            self._setup_model()
+            with th.inference_mode(False):  # or the weights could never be trained
+                self._setup_model()
         else:
             self._check_arguments()
 
@@ -306,7 +318,7 @@ class ExtraAlgorithm(BaseAlgorithm):
                 "ones would change how it acts. Pass norm_obs=False"
             )
         if self.norm_obs is None:
-            if self._vec_normalize_env is not None or self._may_rely_on_raw_observations(policy):
+            if self._vec_normalize_env is not None or may_rely_on_raw_observations(policy):
                 return
             if self._has_changed_weights(initial):
                 self._warn_once(
@@ -317,9 +329,6 @@ class ExtraAlgorithm(BaseAlgorithm):
         normalizer = normalizers.add_normalizer(policy)
         if observations is not None:
             normalizer.center_on(observations)
-
-    def _may_rely_on_raw_observations(self, policy: Any) -> bool:
-        return has_own_extractor(policy)
 
     def _has_changed_weights(self, checksums: dict[str, int]) -> bool:
         present = weight_checksums(self._plain_policy)
@@ -537,14 +546,16 @@ class ExtraAlgorithm(BaseAlgorithm):
         :param device: The device to read a file's tensors onto.
         """
         if not isinstance(load_path_or_dict, dict):
-            self._set_parameters_from(ModelFile.read(load_path_or_dict), exact_match, device)
+            with _restored_on_failure(self._plain_policy):
+                self._set_parameters_from(ModelFile.read(load_path_or_dict), exact_match, device)
             return
         weights, policy = load_path_or_dict.get("policy", {}), self._plain_policy
         if "activation_fn" not in self.policy_kwargs:
             transfer.require_same_kind(weights, policy)
         if self.env is not None and normalizers.has_statistics(weights) and self.norm_obs is not True:
             vec_normalize.require_same_normalization([], self.env, normalizer_of(policy) is None)
-        super().set_parameters(load_path_or_dict, exact_match, device)
+        with _restored_on_failure(policy):
+            super().set_parameters(load_path_or_dict, exact_match, device)
         if self._initial_weights is not None and self._has_changed_weights(self._initial_weights):
             self._initial_weights = None
 
@@ -552,11 +563,13 @@ class ExtraAlgorithm(BaseAlgorithm):
         policy, own = self._plain_policy, self.get_parameters()
         saved: dict[str, Any] = load_from_zip_file(file.for_sb3(), load_data=False, device=device)[1]
         weights = saved.get("policy", {})
-        if weights and not weights.keys() & own["policy"].keys():
+        if weights and weights.keys().isdisjoint(name for name, _ in policy.named_parameters()):
             raise ValueError(f"no weight in {file.name} has a place in {type(policy).__name__}")
         transfer.require_same_settings(file.name, file.policy_settings, policy)
         if self.env is not None:
             vec_normalize.require_same_normalization(file.vec_normalize, self.env, normalizers.has_statistics(weights))
+        if weights and not normalizers.has_statistics(weights):
+            normalizers.set_normalizer(policy, None)
 
         fitting = {
             name: each for name, each in saved.items() if name in own and transfer.is_same_optimizer(each, own[name])

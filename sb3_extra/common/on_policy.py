@@ -40,6 +40,7 @@ from sb3_extra.networks.masking import requiring_masks
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.stock import StockBackend
 from sb3_extra.networks.tensors import seeded
+from sb3_extra.saving.model_file import ModelFile
 from sb3_extra.vec_env._copies import quick_copies
 from sb3_extra.vec_env._stepper import StepFunction, Stepper
 
@@ -167,6 +168,12 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
 
     def _attributes_to_save(self) -> dict[str, Any]:
         return {**super()._attributes_to_save(), "_reward_statistics": asdict(self._reward_scaler)}
+
+    def _set_parameters_from(self, file: ModelFile, exact_match: bool, device: th.device | str) -> None:
+        super()._set_parameters_from(file, exact_match, device)
+        if (saved := RewardScaler(**file.attributes.get("_reward_statistics", {}))).count:  # the critic's unit
+            saved.allow_for(self._reward_scaler.largest_reward)
+            self._reward_scaler = saved
 
     # Learning
 

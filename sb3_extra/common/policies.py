@@ -101,7 +101,7 @@ class ExtraPolicy(BasePolicy):
         return super().make_features_extractor()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
-        match_loaded_state(self, state_dict, prefix)
+        match_loaded_state(self, state_dict, prefix, *args)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ExtraPolicy":

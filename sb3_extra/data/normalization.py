@@ -121,6 +121,11 @@ class RewardScaler:
         self.largest_reward, self.returns, self.divisor = largest.item(-1), previous.tolist(), divisors.item(-1)
         return (rewards / divisors[:, None]).astype(np.float32)
 
+    def allow_for(self, largest_reward: float) -> None:
+        """Keep rewards that were not counted, such as those of a loaded replay buffer, within the limit too."""
+        self.largest_reward = max(self.largest_reward, largest_reward)
+        self.divisor = max(self.divisor, largest_reward / LIMIT)
+
     def scale(self, rewards: np.ndarray) -> np.ndarray:
         """Return rewards on the present scale, without counting them."""
         return (rewards / np.float64(self.divisor)).astype(np.float32)

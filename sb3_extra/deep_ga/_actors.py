@@ -1,4 +1,4 @@
-"""One network per env slot, all run in one pass: in NumPy where that is exact, else in torch."""
+"""One network per env, all run in one pass: in NumPy where that is exact, else in torch."""
 
 from operator import itemgetter
 from typing import Any, Protocol
@@ -26,22 +26,22 @@ from sb3_extra.networks.tensors import to_numpy, to_tensors
 
 
 class Actors(Protocol):
-    def load(self, slot: int, weights: np.ndarray) -> None:
-        """Give a slot's network these weights."""
+    def load(self, env_index: int, weights: np.ndarray) -> None:
+        """Give an env's network these weights."""
 
     def normalize_by(self, scaling: Scaling | None) -> None:
         """Use this in place of the policy's normaliser."""
 
     def act(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return the actions and states that the policy's ``_predict`` would, for each slot's weights and inputs."""
+        """Return the actions and states that the policy's ``_predict`` would, for each env's weights and inputs."""
 
 
-def blank_state(policy: MlpPolicy, n_slots: int) -> np.ndarray | None:
-    """Return each slot's h and c, by layer, at the start of an episode. None for a policy without memory."""
+def blank_state(policy: MlpPolicy, n_envs: int) -> np.ndarray | None:
+    """Return each env's h and c, by layer, at the start of an episode. None for a policy without memory."""
     if not isinstance(policy, MlpLstmPolicy):
         return None
     n_layers, _, size = policy.lstm_hidden_state_shape
-    return np.zeros((n_slots, 2, n_layers, size), dtype=np.float32)
+    return np.zeros((n_envs, 2, n_layers, size), dtype=np.float32)
 
 
 def fast_path_obstacle(policy: MlpPolicy, fast_path: bool) -> str | None:
@@ -62,23 +62,23 @@ def fast_path_obstacle(policy: MlpPolicy, fast_path: bool) -> str | None:
     )
 
 
-def make_actors(policy: MlpPolicy, n_slots: int, fast_path: bool) -> Actors:
-    return (TorchActors if fast_path_obstacle(policy, fast_path) else NumpyActors)(policy, n_slots)
+def make_actors(policy: MlpPolicy, n_envs: int, fast_path: bool) -> Actors:
+    return (TorchActors if fast_path_obstacle(policy, fast_path) else NumpyActors)(policy, n_envs)
 
 
 class NumpyActors:
-    def __init__(self, policy: MlpPolicy, n_slots: int) -> None:
+    def __init__(self, policy: MlpPolicy, n_envs: int) -> None:
         self._observation_space, self._layout = policy.observation_space, policy._layout
         self._squashed = policy.squash_output
         self._scaling: Scaling | None = None
-        self._weights = np.zeros((n_slots, sum(each.numel() for each in policy.parameters())), dtype=np.float32)
+        self._weights = np.zeros((n_envs, sum(each.numel() for each in policy.parameters())), dtype=np.float32)
         n_layer_weights = sum(each.numel() for each in policy.action_net.parameters())
         self._networks = MlpPopulation(list(policy.action_net), self._weights[:, :n_layer_weights])
         if isinstance(policy, MlpLstmPolicy):
             self._lstms = LstmPopulation(policy.lstm_actor, self._weights[:, n_layer_weights:])
 
-    def load(self, slot: int, weights: np.ndarray) -> None:
-        self._weights[slot] = weights
+    def load(self, env_index: int, weights: np.ndarray) -> None:
+        self._weights[env_index] = weights
 
     def normalize_by(self, scaling: Scaling | None) -> None:
         self._scaling = scaling
@@ -129,7 +129,7 @@ class _Predictor(th.nn.Module):
         self.policy = policy
 
     def forward(self, observations: Any, masks: Any = None, state: Any = None, starts: Any = None) -> tuple[Any, ...]:
-        """Return one slot's action, and its next state if it has one. Each argument is a batch of one."""
+        """Return one env's action, and its next state if it has one. Each argument is a batch of one."""
         policy: Any = self.policy
         with masking(policy, masks):
             if state is None:
@@ -141,17 +141,19 @@ class _Predictor(th.nn.Module):
 class TorchActors:
     """Borrows the policy's structure, and leaves its weights alone."""
 
-    def __init__(self, policy: MlpPolicy, n_slots: int) -> None:
+    def __init__(self, policy: MlpPolicy, n_envs: int) -> None:
         self._policy, self._predictor = policy, _Predictor(policy)
         named = ordered_parameters(self._predictor)
-        self._stacked = {name: each.new_zeros((n_slots, *each.shape)) for name, each in named.items()}
+        self._stacked = {name: each.new_zeros((n_envs, *each.shape)) for name, each in named.items()}
         self._sizes = [each.numel() for each in named.values()]
         self._statistics: dict[str, th.Tensor] = {}
-        self._slots = [{name: each[slot] for name, each in self._stacked.items()} for slot in range(n_slots)]
-        self._can_batch = n_slots > 1
+        self._by_env = [{name: each[env_index] for name, each in self._stacked.items()} for env_index in range(n_envs)]
+        self._can_batch = n_envs > 1
 
-    def load(self, slot: int, weights: np.ndarray) -> None:
-        for target, part in zip(self._slots[slot].values(), th.from_numpy(weights).split(self._sizes), strict=True):
+    def load(self, env_index: int, weights: np.ndarray) -> None:
+        for target, part in zip(
+            self._by_env[env_index].values(), th.from_numpy(weights).split(self._sizes), strict=True
+        ):
             target.copy_(part.view_as(target))
 
     def normalize_by(self, scaling: Scaling | None) -> None:
@@ -180,8 +182,8 @@ class TorchActors:
                 # Some modules have no batched form. If the error is a real one, the loop raises it again.
                 self._can_batch = False
         results = [
-            self._forward(parameters, _given(map_arrays(itemgetter(slot), batches)))
-            for slot, parameters in enumerate(self._slots)
+            self._forward(parameters, _given(map_arrays(itemgetter(env_index), batches)))
+            for env_index, parameters in enumerate(self._by_env)
         ]
         return [th.stack(each) for each in zip(*results, strict=True)]
 

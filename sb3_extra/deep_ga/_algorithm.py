@@ -34,12 +34,11 @@ from sb3_extra.deep_ga._stage import Stage
 from sb3_extra.deep_ga._statistics import Normalizers
 from sb3_extra.deep_ga._workers.remote import RemoteEvaluator, make_backend
 from sb3_extra.deep_ga._workers.worker import EnvFactory, WorkerSetup
-from sb3_extra.networks.customisation import overridden
 from sb3_extra.networks.fast.predictor import Chooser
 from sb3_extra.networks.normalizer import normalizer_of
 from sb3_extra.saving.files import PathOrFile
 from sb3_extra.saving.model_file import ModelFile
-from sb3_extra.vec_env._resets import can_seed_slots, task_of, vec_layers
+from sb3_extra.vec_env._resets import can_seed_each_env, task_of, vec_layers
 from sb3_extra.vec_env._vec_normalize import frozen_settings, require_same_normalization, statistics_of
 
 SelfDeepGA = TypeVar("SelfDeepGA", bound="DeepGA")
@@ -61,7 +60,7 @@ class DeepGA(ExtraAlgorithm):
 
     :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", one with memory ("MlpLstmPolicy" and so on), or a
         subclass of one of them.
-    :param env: The env to learn from, or its id. Without workers, each of its slots plays one genome at a time.
+    :param env: The env to learn from, or its id. Without workers, each of a VecEnv's envs plays one genome at a time.
     :param population_size: Children per generation.
     :param n_parents: How many of the best, the elite among them, breed the next generation. 0 is random search.
         Under recombination, how many of the best children are averaged.
@@ -89,7 +88,7 @@ class DeepGA(ExtraAlgorithm):
         ``VecEnv``. Each worker calls it once. What it returns must have ``env``'s wrappers, except that an outermost
         ``VecNormalize`` may be left out; the model's statistics are used either way. It should write no monitor
         file. Workers need it unless ``env`` is an id. It is not saved with the model: pass it to ``load`` again.
-    :param worker_timeout: Seconds that a worker may spend on one episode per slot before it is replaced, or None.
+    :param worker_timeout: Seconds that a worker may spend on one episode per env before it is replaced, or None.
     :param ray_address: The Ray cluster to join. By default the one that this process is connected to, or that the
         variable ``RAY_ADDRESS`` names, or else a new one on 127.0.0.1.
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
@@ -313,7 +312,7 @@ class DeepGA(ExtraAlgorithm):
                 f"n_workers={self.n_workers} needs env_factory, a callable that builds a worker's env; "
                 "it is not saved with a model, so pass it to load() too, and set it anew after set_env()"
             )
-        if self.common_env_seeds and not self.n_workers and self.env is not None and not can_seed_slots(self.env):
+        if self.common_env_seeds and not self.n_workers and self.env is not None and not can_seed_each_env(self.env):
             kind = type(vec_layers(self.env)[-1]).__name__
             raise ValueError(f"common_env_seeds=True needs a ParallelVecEnv, DummyVecEnv or SubprocVecEnv, not {kind}")
         total_timesteps = self._start_counting(self._prepare_learning(total_timesteps), reset_num_timesteps)
@@ -449,10 +448,6 @@ class DeepGA(ExtraAlgorithm):
     def _normalizers(self) -> Normalizers:
         learns = self._learning_normalizer() is not None
         return Normalizers(self._vec_normalize_env, normalizer_of(self.policy), module_learns=learns)
-
-    def _may_rely_on_raw_observations(self, policy: Any) -> bool:
-        has_own_pass = overridden(policy, ["forward", "_predict"], (MlpPolicy.__module__,)) is not None
-        return has_own_pass or super()._may_rely_on_raw_observations(policy)
 
     def dump_logs(self) -> None:
         """Write the log, with a generation as an iteration."""

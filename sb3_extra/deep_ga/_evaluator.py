@@ -1,4 +1,4 @@
-"""Playing genomes on a VecEnv, one per slot. The model and its workers both do it this way."""
+"""Playing genomes on a VecEnv, one per env. The model and its workers both do it this way."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -16,10 +16,10 @@ from sb3_extra.deep_ga._genome import Decoder
 from sb3_extra.deep_ga._policies import MlpPolicy
 from sb3_extra.deep_ga._stage import Episode, EpisodeResult, Progress
 from sb3_extra.deep_ga._statistics import EpisodeMoments, FrozenNormalization
+from sb3_extra.vec_env._episode_queue import Ending, QueuedEpisodes
 from sb3_extra.vec_env._finite import check_finite
 from sb3_extra.vec_env._monitors import EpisodeLog
 from sb3_extra.vec_env._resets import Seal, vec_layers
-from sb3_extra.vec_env._slots import Ending, Slots
 from sb3_extra.vec_env._stepper import Step, Stepper
 
 BehaviorFn = Callable[[Any, dict[str, Any]], Any]
@@ -70,9 +70,9 @@ class Evaluator(Protocol):
 
 @dataclass
 class _Round:
-    """Episodes under way in an env's slots."""
+    """Episodes under way in a VecEnv."""
 
-    slots: Slots
+    episodes: QueuedEpisodes
     stepper: Stepper
     observations: Any
     returns: np.ndarray
@@ -98,29 +98,29 @@ class LocalEvaluator:
     def play(
         self, jobs: Mapping[int, Episode], decoder: Decoder, conditions: StageConditions, progress: Progress
     ) -> Ticks:
-        def load(slot: int, key: int) -> None:
-            self._actors.load(slot, decoder.weights(jobs[key].player.genome))
+        def load(env_index: int, key: int) -> None:
+            self._actors.load(env_index, decoder.weights(jobs[key].player.genome))
 
-        timestep, n_slots = conditions.timestep, self.env.num_envs
+        timestep, n_envs = conditions.timestep, self.env.num_envs
         self._normalization = conditions.normalization
         self._actors.normalize_by(self._normalization.scaling)
         self._round = self._resume(jobs, conditions, progress)
-        queue = self._round.slots.queue
+        queue = self._round.episodes.queue
         while True:
-            for slot in range(n_slots):
-                # A VecEnv steps all its slots, so a spare one plays along with another's weights, and is ignored.
-                load(slot, queue.jobs.get(slot, next(iter(jobs))))
+            for env_index in range(n_envs):
+                # A VecEnv steps all its envs, so a spare one plays along with another's weights, and is ignored.
+                load(env_index, queue.jobs.get(env_index, next(iter(jobs))))
             while queue.jobs:
-                timestep += n_slots
+                timestep += n_envs
                 step = self._step(self._round, timestep, progress)
                 for ending in self.endings:
-                    if ending.slot in queue.jobs:
-                        load(ending.slot, queue.jobs[ending.slot])
+                    if ending.env_index in queue.jobs:
+                        load(ending.env_index, queue.jobs[ending.env_index])
                 yield {**vars(step), "actions": step.clipped_actions}
             if not queue.waiting:
                 return
-            # One round does it all, unless the env cannot reset a single slot.
-            self._round = self._start(self._round.slots, timestep)
+            # One round does it all, unless the VecEnv cannot reset a single env.
+            self._round = self._start(self._round.episodes, timestep)
 
     def pause(self) -> _Round:
         return replace(self._round, seal=Seal(self.env))
@@ -131,8 +131,8 @@ class LocalEvaluator:
         if isinstance(left, _Round) and left.seal is not None and left.seal.is_intact():
             return left
         seeds = {key: job.env_seed for key, job in jobs.items()}
-        slots = Slots(self.env, seeds, conditions.episode_limit, conditions.normalization.vec_normalize)
-        new = self._start(slots, conditions.timestep)
+        episodes = QueuedEpisodes(self.env, seeds, conditions.episode_limit, conditions.normalization.vec_normalize)
+        new = self._start(episodes, conditions.timestep)
         if isinstance(left, _Round):
             new.restarted_at = len(progress.results)
             if left.restarted_at == new.restarted_at:
@@ -143,25 +143,25 @@ class LocalEvaluator:
                 )
         return new
 
-    def _start(self, slots: Slots, timestep: int) -> _Round:
-        stepper = Stepper(self.env, self._squashed, slots.step, self._settings.use_masking)
+    def _start(self, episodes: QueuedEpisodes, timestep: int) -> _Round:
+        stepper = Stepper(self.env, self._squashed, episodes.step, self._settings.use_masking)
         stepper.state, stepper.starts = self._blank_state, np.ones(self.env.num_envs, dtype=bool)
-        observations = slots.reset()
+        observations = episodes.reset()
         stepper.check_reset(observations, timestep)
         moments = EpisodeMoments(self._counted_parts(observations))
-        return _Round(slots, stepper, observations, np.zeros(self.env.num_envs), moments)
+        return _Round(episodes, stepper, observations, np.zeros(self.env.num_envs), moments)
 
     def _step(self, current: _Round, timestep: int, progress: Progress) -> Step:
         current.moments.add(self._counted_parts(current.observations))
         actions, state = self._actors.act(current.stepper.inputs(current.observations))
         step = current.stepper.step(actions, timestep, state)
-        current.observations, self.endings = step.new_obs, current.slots.queue.endings
+        current.observations, self.endings = step.new_obs, current.episodes.queue.endings
         current.returns += step.rewards
         for ending in self.endings:
-            slot, info = ending.slot, step.infos[ending.slot]
-            check_finite("final observation", stack([ending.observation]), timestep, slot)
-            score, current.returns[slot] = Score(current.returns[slot].item(), ending.length), 0
-            statistics = current.moments.take(slot, ending.length, self._counted_parts(step.new_obs))
+            env_index, info = ending.env_index, step.infos[ending.env_index]
+            check_finite("final observation", stack([ending.observation]), timestep, env_index)
+            score, current.returns[env_index] = Score(current.returns[env_index].item(), ending.length), 0
+            statistics = current.moments.take(env_index, ending.length, self._counted_parts(step.new_obs))
             progress.results[ending.job] = EpisodeResult(score, self._behavior(ending, info), statistics)
             if ending.was_cut and "episode" not in info:
                 info["episode"] = self._log.add({"r": round(score.total_reward, 6), "l": score.length})

@@ -93,7 +93,8 @@ class Normalizers:
             present = self.module.scaling()
             return Scaling(present.shapes, present.center.copy(), present.scale.copy())
         _, mean, std = _module_moments(statistics)
-        return Scaling(self.module.shapes, mean, observation_scale(mean, std))
+        center = mean.astype(np.float32)
+        return Scaling(self.module.shapes, center, observation_scale(center, std))
 
     def take(self, statistics: ObservationMoments) -> None:
         """Normalise by ``statistics`` from now on, as far as they go."""
@@ -105,9 +106,9 @@ class Normalizers:
 
 
 def _module_moments(statistics: ObservationMoments) -> tuple[int, np.ndarray, np.ndarray]:
-    """Return the policy's statistics, rounded as its normaliser holds them."""
+    """Return the policy's statistics, as its normaliser takes them."""
     running = statistics[POLICY]
-    return round(running.count), running.mean.astype(np.float32), np.sqrt(running.var).astype(np.float32)
+    return round(running.count), running.mean, np.sqrt(running.var).astype(np.float32)
 
 
 class EpisodeMoments:

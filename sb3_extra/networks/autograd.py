@@ -189,7 +189,10 @@ class TorchBackend(Backend):
         with normalizer.register_forward_pre_hook(lambda _, arguments: captured.append(arguments[0])):
             self.actor(inputs)
         if not captured:
-            return inputs.observations
+            raise ValueError(
+                f"norm_obs=True cannot be honoured: {type(self.policy).__name__} does not pass observations through "
+                "its features extractor, before which they are normalised. Call extract_features"
+            )
         return map_observations(lambda *tensors: to_numpy(th.cat(tensors)), *captured)
 
     def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:

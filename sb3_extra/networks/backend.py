@@ -3,6 +3,9 @@ The backend: what runs a policy for an algorithm, in NumPy or in torch.
 
 An algorithm reads NumPy arrays with a row per transition: log π, the entropy, the KL and V. It hands back the gradient
 of its loss with respect to each of those. The backend carries these gradients on to the weights.
+
+The actor's outputs are the parameters of the action distributions, such as logits. A *family* is the kind of those
+distributions, such as categorical. A *cotangent* is the loss's gradient with respect to a network's outputs.
 """
 
 from abc import ABC, abstractmethod
@@ -139,7 +142,7 @@ class Network(ABC):
 
 
 class ForwardPass(ABC):
-    """One pass through all of a policy, with the ``actor``'s and the ``critic``'s outputs."""
+    """One pass through all of a policy, with the outputs of the ``actor`` and of the ``critic``, as arrays."""
 
     actor: np.ndarray
     critic: np.ndarray
@@ -173,7 +176,8 @@ class PolicyOutput(Quantities):
         self.run, self.value = run, run.critic[:, 0]
 
     def step(self, gradients: Gradients, max_grad_norm: float, extra_loss: Any = None) -> bool:
-        return self.run.step(self.cotangent(gradients), gradients.value[:, None], max_grad_norm, None, extra_loss)
+        """Backpropagate, clip the gradient, and step the optimiser. Return False, with no step, if not finite."""
+        return self.run.step(self.cotangent(gradients), gradients.value[:, None], max_grad_norm, extra_loss=extra_loss)
 
 
 class Backend(ABC):

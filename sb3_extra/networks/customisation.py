@@ -38,12 +38,12 @@ def customisation(policy: ActorCriticPolicy, known: tuple[str, ...] = KNOWN) -> 
     )
 
 
-def has_own_extractor(policy: BasePolicy) -> bool:
-    """Tell whether the user's code turns observations into features, and so may rely on their units."""
+def may_rely_on_raw_observations(policy: BasePolicy) -> bool:
+    """Tell whether the user's code gets the observations, and so may rely on their units or bypass a normaliser."""
     body = getattr(policy, "mlp_extractor", None)
     return bool(
         any(type(extractor) not in STOCK_EXTRACTORS for extractor in extractors_of(policy))
-        or overridden(policy, ["extract_features"])
+        or overridden(policy, (*RESULTS, "_predict", "extract_features"), (*KNOWN, "sb3_extra."))
         or (body is not None and overridden(body, _BODY))
     )
 

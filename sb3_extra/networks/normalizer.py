@@ -40,6 +40,8 @@ class ObservationNormalizer(nn.Module):
 
     count: th.Tensor
     mean: th.Tensor
+    #: What float32 has rounded off ``mean``. Without it, small batches could not move a large mean.
+    mean_rest: th.Tensor
     std: th.Tensor
     center: th.Tensor
     scale: th.Tensor
@@ -49,7 +51,7 @@ class ObservationNormalizer(nn.Module):
         self.shapes, self._columns = shapes, columns_of(shapes)
         size = sum(map(math.prod, shapes.values()))
         self.register_buffer("count", th.zeros((), dtype=th.int64))
-        for name, value in {"mean": 0.0, "std": 0.0, "center": 0.0, "scale": 1.0}.items():
+        for name, value in {"mean": 0.0, "mean_rest": 0.0, "std": 0.0, "center": 0.0, "scale": 1.0}.items():
             self.register_buffer(name, th.full((size,), value, dtype=th.float32))
 
     def forward(self, observations: Any) -> Any:
@@ -73,11 +75,13 @@ class ObservationNormalizer(nn.Module):
         return Scaling(self.shapes, to_numpy(self.center), to_numpy(self.scale))
 
     def moments(self) -> tuple[int, np.ndarray, np.ndarray]:
-        return int(self.count), to_numpy(self.mean), to_numpy(self.std)
+        mean = np.add(to_numpy(self.mean), to_numpy(self.mean_rest), dtype=np.float64)
+        return int(self.count), mean, to_numpy(self.std)
 
     def set_moments(self, count: int, mean: np.ndarray, std: np.ndarray) -> None:
         self.count.fill_(count)
         _write(self.mean, mean)
+        _write(self.mean_rest, mean - mean.astype(np.float32))
         _write(self.std, std)
 
     def observe(self, observations: Observations) -> None:
@@ -86,10 +90,9 @@ class ObservationNormalizer(nn.Module):
 
     def use_statistics(self) -> None:
         """Normalise by all that has been observed, if anything has."""
-        count, mean, std = self.moments()
-        if count:
+        if self.count:
             self.center.copy_(self.mean)
-            _write(self.scale, observation_scale(mean, std))
+            _write(self.scale, observation_scale(to_numpy(self.mean), to_numpy(self.std)))
 
     def center_on(self, observations: Observations) -> None:
         """Before there are statistics, at least take a large offset away."""
@@ -137,14 +140,17 @@ def has_statistics(state: Mapping[str, Any], prefix: str = "") -> bool:
     return f"{prefix}{NAME}.center" in state
 
 
-def match_loaded_state(policy: BasePolicy, state: Mapping[str, Any], prefix: str, *_: Any) -> None:
+def match_loaded_state(policy: BasePolicy, state: Mapping[str, Any], prefix: str, metadata: Any, *_: Any) -> None:
     """
     Run before ``load_state_dict``, so that weights act here as they did where they were trained.
 
-    Weights that come with statistics get a normaliser. A whole set that comes without any takes the normaliser away.
+    Weights that come with statistics get a normaliser. A whole ``state_dict`` without any takes the normaliser away.
+
+    :param metadata: Empty unless ``state`` is what a module's ``state_dict`` gave. A user's selection from the
+        policy's own weights may have all its parameters too.
     """
     if has_statistics(state, prefix):
         if normalizer_of(policy) is None:
             add_normalizer(policy)
-    elif all(prefix + name in state for name, _ in policy.named_parameters()):
+    elif metadata and all(prefix + name in state for name, _ in policy.named_parameters()):
         set_normalizer(policy, None)

@@ -73,5 +73,6 @@ def copy_without_graph(owner: Owner, policy: th.nn.Module | None, memo: dict[int
         memo.update({**detached_tensors(policy), **memo})
     memo[id(owner)] = duplicate = object.__new__(type(owner))
     state: Any = owner.__getstate__()
-    vars(duplicate).update(copy.deepcopy(state, memo))
+    with th.inference_mode(False):  # or the copy could never be trained
+        vars(duplicate).update(copy.deepcopy(state, memo))
     return duplicate

@@ -27,7 +27,7 @@ from sb3_extra.networks.backend import Backend, PolicyOutput
 from sb3_extra.ppo._objective import LossTerms, Objective, approximate_kl, sb3_statistics
 from sb3_extra.saving.model_file import ModelFile
 
-_THEIR_POLICIES = {**sb3.PPO.policy_aliases, **RecurrentPPO.policy_aliases}
+_SB3_POLICIES = {**sb3.PPO.policy_aliases, **RecurrentPPO.policy_aliases}
 
 
 class ProximalAlgorithm(ExtraLoss, ExtraOnPolicyAlgorithm):
@@ -163,7 +163,7 @@ class PPO(ProximalAlgorithm, sb3.PPO, _AnyActionSpace):  # type: ignore[misc]
     }
     _policy_substitutes: ClassVar[dict[type, str]] = {
         **ProximalAlgorithm._policy_substitutes,
-        **{each: alias for alias, each in _THEIR_POLICIES.items()},
+        **{each: alias for alias, each in _SB3_POLICIES.items()},
     }
 
     def __init__(
@@ -210,7 +210,8 @@ class PPO(ProximalAlgorithm, sb3.PPO, _AnyActionSpace):  # type: ignore[misc]
             sequence_length=sequence_length,
             fast_path=fast_path,
             learning_rate=learning_rate,
-            # SB3's constructor computes with these three, and its assertions do not name a value.
+            # SB3's constructor asserts things of these three without naming a value. So two are checked here first,
+            # and the real ``normalize_advantage`` is set below.
             n_steps=self.argument_rules["n_steps"].check("n_steps", n_steps),
             batch_size=self.argument_rules["batch_size"].check("batch_size", batch_size),
             normalize_advantage=False,
@@ -245,10 +246,10 @@ class PPO(ProximalAlgorithm, sb3.PPO, _AnyActionSpace):  # type: ignore[misc]
 
     def train(self) -> None:
         """Update the policy on the rollout buffer."""
-        objective = self._objective(beta=0.0, reports_entropy=True)
+        objective = self._objective(beta=0.0, reports_entropy=True)  # β weighs PPO-Penalty's KL term
         kl_limit = None if self.target_kl is None else 1.5 * self.target_kl
         with self._updating() as backend:
-            batch = self._rollout_batch(backend, for_kl=False)
+            batch = self._rollout_batch(backend, for_kl=False)  # the KL is only estimated here, from the ratios
             history = self._minimize(objective, backend, batch, kl_limit)
             self._record(batch, **sb3_statistics(history, objective))
 
@@ -269,7 +270,7 @@ class PPO(ProximalAlgorithm, sb3.PPO, _AnyActionSpace):  # type: ignore[misc]
 
     def _saved_policy_class(self) -> Any:
         # SB3 opens no alias, and none of this package's classes.
-        return _THEIR_POLICIES.get(super()._saved_policy_class(), self.policy_class)
+        return _SB3_POLICIES.get(super()._saved_policy_class(), self.policy_class)
 
     @classmethod
     def _check_file(cls, file: ModelFile) -> None:

@@ -28,12 +28,12 @@ def value_loss(
 ) -> tuple[float, np.ndarray]:
     """Return the mean squared error and its gradient. As in SB3, values may move ``clip_range`` at most."""
     if clip_range is None:
-        error = moving = values - returns
+        error = unclipped_error = values - returns
     else:
         change = values - old_values
         error = old_values + np.clip(change, -clip_range, clip_range) - returns
-        moving = error * (np.abs(change) <= clip_range)
-    return float(error.dot(error)) / len(error), moving * (2 / len(error))
+        unclipped_error = error * (np.abs(change) <= clip_range)
+    return float(error.dot(error)) / len(error), unclipped_error * (2 / len(error))
 
 
 class LossTerms(NamedTuple):
@@ -74,14 +74,14 @@ class Objective(NamedTuple):
         size = len(values)
         advantages = standardize(batch.advantages) if self.normalize_advantage else batch.advantages
         ratio = np.exp(policy.log_prob - batch.log_probs)
-        gain, by_log_prob = surrogate(ratio, advantages, self.clip_range)
-        error, by_value = value_loss(values, batch.values, batch.returns, self.clip_range_vf)
+        gain, d_gain_d_log_prob = surrogate(ratio, advantages, self.clip_range)
+        error, d_error_d_value = value_loss(values, batch.values, batch.returns, self.clip_range_vf)
         terms = LossTerms(ratio, gain, policy.entropy if self.reports_entropy else None, error)
         gradients = Gradients(
-            log_prob=by_log_prob * (-1 / size),
+            log_prob=d_gain_d_log_prob * (-1 / size),
             kl=self.beta / size,
             entropy=-self.ent_coef / size,
-            value=self.vf_coef * by_value,
+            value=self.vf_coef * d_error_d_value,
         )
         return terms, gradients
 

@@ -12,7 +12,7 @@ from sb3_extra.vec_env._layers import local_envs
 
 class EpisodeLog:
     """
-    Writes to the env's ``VecMonitor``, or else its first slot's ``Monitor``. One in a subprocess is out of reach.
+    Writes to the env's ``VecMonitor``, or else its first env's ``Monitor``. One in a subprocess is out of reach.
 
     :param env: The model's env.
     """

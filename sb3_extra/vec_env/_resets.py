@@ -14,12 +14,12 @@ from sb3_extra.vec_env._sb3_state import seed_next_reset
 from sb3_extra.vec_env._step_loop import write_observation
 
 
-def can_seed_slots(env: VecEnv) -> bool:
-    """Whether one slot can be reset, with a seed, while the others play on."""
+def can_seed_each_env(env: VecEnv) -> bool:
+    """Whether one env can be reset, with a seed, while the others play on."""
     return access_to(env) is not None
 
 
-class SlotResets:
+class SingleResets:
     """
     Seeded resets at any time, also under a ``Monitor`` that allows no early ones.
 
@@ -29,26 +29,26 @@ class SlotResets:
 
     def __init__(self, base: VecEnv, access: EnvAccess) -> None:
         self._base, self._access = base, access
-        monitored = [slot for slot, is_wrapped in enumerate(base.env_is_wrapped(Monitor)) if is_wrapped]
+        monitored = [env_index for env_index, is_wrapped in enumerate(base.env_is_wrapped(Monitor)) if is_wrapped]
         allowed = base.get_attr("allow_early_resets", monitored)
-        self._strict = [slot for slot, is_allowed in zip(monitored, allowed, strict=True) if not is_allowed]
+        self._strict = [env_index for env_index, is_allowed in zip(monitored, allowed, strict=True) if not is_allowed]
 
     def reset_all(self, seeds: Mapping[int, int]) -> VecEnvObs:
-        """Reset with a seed for some slots. Options that were set on the VecEnv apply."""
+        """Reset with a seed for some envs. Options that were set on the VecEnv apply."""
         self._end_episodes(self._strict)
         seed_next_reset(self._base, seeds)
         return self._base.reset()
 
-    def reset(self, slot: int, seed: int | None, observations: Any) -> None:
-        """Reset one slot, and put what it shows into the batch."""
-        if slot in self._strict:
-            self._end_episodes([slot])
+    def reset(self, env_index: int, seed: int | None, observations: Any) -> None:
+        """Reset one env, and put what it shows into the batch."""
+        if env_index in self._strict:
+            self._end_episodes([env_index])
         parts = observations if isinstance(observations, dict) else {None: observations}
-        write_observation(parts, slot, self._access.reset_env(slot, seed))
+        write_observation(parts, env_index, self._access.reset_env(env_index, seed))
 
-    def _end_episodes(self, slots: list[int]) -> None:
-        if slots:
-            self._base.env_method("set_wrapper_attr", "needs_reset", True, indices=slots)
+    def _end_episodes(self, episodes: list[int]) -> None:
+        if episodes:
+            self._base.env_method("set_wrapper_attr", "needs_reset", True, indices=episodes)
 
 
 class Seal:

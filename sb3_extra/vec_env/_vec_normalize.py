@@ -6,8 +6,10 @@ experience in step with them.
 """
 
 import copy
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
@@ -31,6 +33,8 @@ ObservationMoments: TypeAlias = dict[Any, RunningMeanStd]
 Saved: TypeAlias = dict[str, Any]
 
 _FIRST_COUNT = RunningMeanStd().count
+#: What each wrapper was last given from a model.
+_HANDED_OVER: WeakKeyDictionary[VecNormalize, Saved] = WeakKeyDictionary()
 # VecTransposeImage touches only uint8 images, which normalised observations never are.
 _LEAVE_OBSERVATIONS_ALONE = (VecMonitor, VecCheckNan, VecTransposeImage)
 
@@ -70,14 +74,15 @@ def _as_obs_rms(normalizer: VecNormalize, statistics: ObservationMoments) -> Any
 
 def saved_statistics(env: VecEnv | None) -> list[Saved]:
     """Return the statistics of each ``VecNormalize`` in ``env``, from the outside in."""
-    return [
-        {
-            "observations": [[key, *plain_moments(each)] for key, each in statistics_of(normalizer).items()],
-            "returns": plain_moments(normalizer.ret_rms),
-            "settings": {name: float(getattr(normalizer, name)) for name in ("clip_obs", "clip_reward", "epsilon")},
-        }
-        for normalizer in _normalizers(env)
-    ]
+    return list(map(_as_saved, _normalizers(env)))
+
+
+def _as_saved(normalizer: VecNormalize) -> Saved:
+    return {
+        "observations": [[key, *plain_moments(each)] for key, each in statistics_of(normalizer).items()],
+        "returns": plain_moments(normalizer.ret_rms),
+        "settings": {name: float(getattr(normalizer, name)) for name in ("clip_obs", "clip_reward", "epsilon")},
+    }
 
 
 def has_statistics(env: VecEnv | None) -> bool:
@@ -89,6 +94,10 @@ def normalizes_observations(saved: Iterable[Saved]) -> bool:
     return any(each["observations"] for each in saved)
 
 
+def _shapes(normalizer: VecNormalize) -> dict[Any, tuple[int, ...]]:
+    return {key: each.mean.shape for key, each in statistics_of(normalizer).items()}
+
+
 def require_same_normalization(saved: list[Saved], env: Any, policy_normalizes: bool) -> None:
     """
     Refuse an env in which a trained policy would get other inputs than it was trained on.
@@ -96,17 +105,17 @@ def require_same_normalization(saved: list[Saved], env: Any, policy_normalizes: 
     :param saved: The wrappers that the policy was trained under.
     :param policy_normalizes: Whether the policy has statistics of its own.
     """
-    needed = [{key for key, *_ in each["observations"]} for each in saved if each["observations"]]
-    found = [set(statistics_of(each)) for each in _normalizers(env) if each.norm_obs]
+    needed = [{key: np.shape(mean) for key, mean, *_ in each["observations"]} for each in saved if each["observations"]]
+    found = [_shapes(each) for each in _normalizers(env) if each.norm_obs]
     if needed and not found:
         raise ValueError(
             "the policy was trained under VecNormalize, and would act wrongly on this env's raw observations. Wrap the "
             "env in VecNormalize: a new one is given the saved statistics"
         )
-    if needed and needed != found:
+    if saved and needed != found:
         raise ValueError(
-            f"the policy was trained under VecNormalize wrappers for the observation keys {needed}, but this env has "
-            f"them for {found}. Wrap the env as it was wrapped in training"
+            f"the policy was trained under VecNormalize wrappers for the observation keys and shapes {needed}, but this "
+            f"env has them for {found}. Wrap the env as it was wrapped in training"
         )
     if found and not needed and policy_normalizes:
         raise ValueError(
@@ -116,17 +125,33 @@ def require_same_normalization(saved: list[Saved], env: Any, policy_normalizes: 
 
 
 def hand_over(saved: list[Saved], env: VecEnv) -> None:
-    """Give saved statistics to each matching wrapper that has not been stepped. Any other keeps its own."""
+    """Give saved statistics to each matching wrapper, unless it has statistics of its own."""
     for for_observations in (True, False):
         states = [each for each in saved if bool(each["observations"]) == for_observations]
         normalizers = [each for each in _normalizers(env) if bool(each.norm_obs) == for_observations]
         for state, normalizer in zip(states, normalizers, strict=False):
-            if normalizer.old_reward.size or normalizer.ret_rms.count > _FIRST_COUNT:
-                continue
-            vars(normalizer).update(state["settings"], ret_rms=running_moments(*state["returns"]))
-            if for_observations:
-                statistics = {key: running_moments(*moments) for key, *moments in state["observations"]}
-                normalizer.obs_rms = _as_obs_rms(normalizer, statistics)
+            if not _has_own_statistics(normalizer):
+                _restore(normalizer, state)
+            elif _as_saved(normalizer)["observations"] != state["observations"]:
+                warnings.warn(
+                    "the env's VecNormalize keeps its own statistics, which are not those that the model was saved "
+                    "with. A new VecNormalize would be given the saved ones",
+                    stacklevel=2,
+                )
+
+
+def _has_own_statistics(normalizer: VecNormalize) -> bool:
+    """Tell whether the wrapper was stepped or loaded, and does not just hold what another model has given it."""
+    is_new = not normalizer.old_reward.size and normalizer.ret_rms.count <= _FIRST_COUNT
+    return not is_new and _HANDED_OVER.get(normalizer) != _as_saved(normalizer)
+
+
+def _restore(normalizer: VecNormalize, state: Saved) -> None:
+    vars(normalizer).update(state["settings"], ret_rms=running_moments(*state["returns"]))
+    if state["observations"]:
+        statistics = {key: running_moments(*moments) for key, *moments in state["observations"]}
+        normalizer.obs_rms = _as_obs_rms(normalizer, statistics)
+    _HANDED_OVER[normalizer] = _as_saved(normalizer)
 
 
 # While an algorithm steps the env

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from stable_baselines3.common.distributions import SquashedDiagGaussianDistribution
 from torch import distributions as td
 
-from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, GaussianFamily
+from sb3_extra.networks.distributions import BernoulliFamily, CategoricalFamily, GaussianFamily, MixedFamily
+from sb3_extra.networks.mixed import MixedDistribution
 
 # Each family, its number of parameters, and the same distribution in torch as a list of independent parts.
 FAMILIES = {
@@ -16,6 +17,14 @@ FAMILIES = {
     "multi": (CategoricalFamily([2, 3]), 5, lambda p: [td.Categorical(logits=part) for part in p.split([2, 3], 1)]),
     "bernoulli": (BernoulliFamily(3), 3, lambda p: [td.Bernoulli(logits=column) for column in p.T]),
     "gaussian": (GaussianFamily(3), 6, lambda p: [td.Normal(p[:, i], p[:, 3 + i].exp()) for i in range(3)]),
+    "mixed": (
+        MixedFamily(CategoricalFamily([2, 3]), GaussianFamily(2)),
+        9,
+        lambda p: [
+            *(td.Categorical(logits=part) for part in p[:, :5].split([2, 3], 1)),
+            *(td.Normal(p[:, 5 + i], p[:, 7 + i].exp()) for i in range(2)),
+        ],
+    ),
 }
 
 
@@ -88,3 +97,15 @@ def test_a_squashed_gaussian_matches_sb3s():
     np.testing.assert_allclose(
         family(values).score(actions), th.autograd.grad(expected.sum(), parameters)[0], atol=1e-4
     )
+
+
+@given(seed=st.integers(0, 10**6))
+def test_the_policys_mixed_distribution_is_the_same_one(seed):
+    family, rng = FAMILIES["mixed"][0], np.random.default_rng(seed)
+    values = rng.normal(size=(4, 9)).astype(np.float32)
+    values[:, 7:] = values[0, 7:]
+    actions = family.sample(values, family.noise(rng, 4))
+    theirs = MixedDistribution([2, 3], 2).proba_distribution(th.tensor(values[:, :7]), th.tensor(values[0, 7:]))
+    np.testing.assert_allclose(family(values).log_prob(actions), theirs.log_prob(th.tensor(actions)), atol=1e-4)
+    np.testing.assert_allclose(family(values).entropy(actions), theirs.entropy(), atol=1e-4)
+    np.testing.assert_array_equal(family.mode(values), theirs.mode())

@@ -1,10 +1,14 @@
 """Masks, against an env that has only the legal actions and against sb3-contrib."""
 
+import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import stable_baselines3 as sb3
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
@@ -13,14 +17,31 @@ from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.wrappers import ActionMasker
+from stable_baselines3.common.callbacks import EvalCallback, EveryNTimesteps
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecNormalize
 
-from sb3_extra import ACER, ACKTR, NPG, PPO, TRPO, PPOPenalty, VineTRPO, acer
+import sb3_extra
+from sb3_extra import ACER, ACKTR, NPG, PPO, TRPO, DeepGA, PPOPenalty, VineTRPO, acer
+from sb3_extra.acer._updates import DiscreteUpdate
 from sb3_extra.networks.distributions import CategoricalFamily
 from sb3_extra.vec_env import BatchedVecEnv
 from tests.contract.pipelines import subprocess_envs
-from tests.helpers import VECTOR, History, Hook, MaskedEnv, ToyEnv, collect, toy_envs, weights
+from tests.helpers import (
+    IMAGE,
+    MASK_SOURCES,
+    PARTS,
+    VECTOR,
+    History,
+    Hook,
+    MaskedEnv,
+    MaskInObservation,
+    SmallExtractor,
+    ToyEnv,
+    collect,
+    toy_envs,
+    weights,
+)
 
 LEGAL = np.array([0, 2, 3])
 SMALL_TRPO = {"n_steps": 12, "cg_max_steps": 3, "n_critic_updates": 1, "ent_coef": 0.1}
@@ -150,13 +171,62 @@ def test_a_final_mask_may_be_empty_and_outlives_the_reset():
     assert np.isfinite(weights(model)).all()
 
 
-def test_a_final_mask_that_cannot_be_read_is_that_envs_mask_before():
-    env = BatchedVecEnv(SyncVectorEnv([lambda: MaskedEnv(length=2), lambda: MaskedEnv(length=3)]))
-    model = ACER("MlpPolicy", env, n_steps=6, use_masking=True, seed=0)
-    with pytest.warns(UserWarning, match="that of the state before is used"):
+class Limiter(VecEnvWrapper):
+    """Rules out action 0 in envs that may have masks of their own."""
+
+    def reset(self):
+        return self.venv.reset()
+
+    def step_wait(self):
+        return self.venv.step_wait()
+
+    def has_attr(self, name):
+        return name == "action_masks"
+
+    def env_method(self, name, *args, **kwargs):
+        return [np.array([False, True, True])] * self.num_envs
+
+
+class AllLegal(ToyEnv):
+    def action_masks(self):
+        return np.ones(3, bool)
+
+
+@pytest.mark.parametrize(
+    "make_env",
+    [
+        lambda kind: BatchedVecEnv(SyncVectorEnv([kind])),
+        lambda kind: Limiter(DummyVecEnv([kind])),
+        lambda kind: Limiter(DummyVecEnv([lambda: kind().hide_masks()])),
+    ],
+    ids=["hidden envs", "wrapper over masks", "wrapper"],
+)
+def test_acer_does_not_learn_from_a_step_into_a_state_with_an_unknown_mask(make_env):
+    class Counting(AllLegal):
+        def __init__(self):
+            super().__init__(length=3)
+
+        def observe(self):
+            return np.full(3, self.t / 4, np.float32)
+
+        def hide_masks(self):
+            return type("Plain", (ToyEnv,), {"observe": Counting.observe})(length=3)
+
+    model = ACER("MlpPolicy", make_env(Counting), n_steps=7, seed=0)
+    with pytest.warns(UserWarning, match="is not learned from"):
         model.learn(1)
     [stored] = model.replay_buffer.chunks(10**6)
-    assert stored.finals.masks.tolist() == [[True, False, True]] * 3 + [[True, True, False]] * 2
+    assert (4 * stored.inputs.observations[:, 0]).tolist() == [0, 1, 0, 1, 0]
+    assert stored.next_values(4 * stored.states().observations[:, 0]).tolist() == [1, 2, 1, 2, 1]
+
+
+@pytest.mark.parametrize("source", MASK_SOURCES)
+def test_acer_stores_each_states_own_mask_from_any_source(source):
+    policy = "MultiInputPolicy" if source == "observation" else "MlpPolicy"
+    model = ACER(policy, toy_envs(1, MASK_SOURCES[source]), n_steps=7, use_masking=True).learn(1)
+    [stored] = model.replay_buffer.chunks(10**6)
+    expected = [np.arange(3) != step % 4 for step in (0, 1, 2, 3, 4, 0, 1, 5, 2)]
+    np.testing.assert_array_equal(stored.states().masks, expected)
 
 
 @pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
@@ -198,15 +268,158 @@ def test_a_missing_or_wrong_mask_names_the_env_and_the_timestep(algorithm, secon
         model.learn(100)
 
 
-def test_masks_that_are_not_used_get_one_warning_each():
-    model = PPO("MlpPolicy", toy_envs(env_class=FailingEnv), n_steps=4, batch_size=8)
-    with pytest.warns(UserWarning, match="use_masking=True") as caught:
-        model.learn(8).learn(8)
-    assert len(caught) == 1
-    model.use_masking = True
-    with pytest.warns(UserWarning, match="no action_masks") as caught:
-        model.predict(VECTOR.sample()), model.predict(VECTOR.sample())
-    assert len(caught) == 1
+def test_masks_are_used_once_an_env_has_them_unless_they_are_turned_off():
+    model = PPO("MlpPolicy", toy_envs(), n_steps=8, batch_size=16).learn(1)
+    assert model.use_masking is None
+    model.set_env(toy_envs(env_class=MaskedEnv))
+    assert not model.learn(32).rollout_buffer.action_masks.all()
+    with pytest.raises(AssertionError, match="is masked"):
+        PPO("MlpPolicy", toy_envs(env_class=MaskedEnv), use_masking=False, seed=0).learn(1)
+
+
+def test_a_masked_model_and_its_policy_refuse_to_predict_without_masks(tmp_path):
+    model = PPO("MlpPolicy", toy_envs(env_class=MaskedEnv))
+    model.save(tmp_path / "model"), model.policy.save(tmp_path / "policy")
+    for player in (model, model.policy, PPO.load(tmp_path / "model"), type(model.policy).load(tmp_path / "policy")):
+        with pytest.raises(ValueError, match=r"no action_masks.*sb3_extra\.evaluate_policy.*use_masking=False"):
+            player.predict(VECTOR.sample())
+        assert sb3_extra.evaluate_policy(player, toy_envs(env_class=MaskedEnv), deterministic=False)[0] > 0
+
+
+@pytest.mark.parametrize("policy", ["MultiInputPolicy", "MultiInputLstmPolicy"])
+def test_a_mask_in_the_observation_is_all_that_a_saved_policy_needs(policy, tmp_path):
+    model = TRPO(policy, MaskInObservation())
+    model.save(tmp_path / "model"), model.policy.save(tmp_path / "policy")
+    alone = type(model.policy).load(tmp_path / "policy")
+    seen = {"observation": np.zeros((30, 3), np.float32), "action_mask": np.tile(np.eye(3, dtype=np.int8), (10, 1))}
+    for player in (TRPO.load(tmp_path / "model"), alone):
+        assert player.predict(seen)[0].tolist() == [0, 1, 2] * 10
+    if policy == "MultiInputPolicy":
+        assert alone(alone.obs_to_tensor(seen)[0])[0].tolist() == [0, 1, 2] * 10
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DeepGA])
+def test_learn_refuses_an_evaluation_without_masks_before_the_first_step(algorithm):
+    model, env = algorithm("MlpPolicy", toy_envs(env_class=MaskedEnv)), toy_envs(env_class=MaskedEnv)
+    nested = [EveryNTimesteps(5, EvalCallback(env))]
+    for callback in (EvalCallback(env), nested, MaskableEvalCallback(env, use_masking=False)):
+        with pytest.raises(ValueError, match="EvalCallback would call predict without action_masks"):
+            model.learn(10**6, callback)
+    with pytest.raises(ValueError, match="the evaluation env has none"):
+        model.learn(10**6, sb3_extra.EvalCallback(toy_envs()))
+    assert model.num_timesteps == 0
+
+
+@pytest.mark.parametrize("source", ["method", "info"])
+def test_our_callback_evaluates_with_masks_and_saves_the_best_model(source, tmp_path):
+    env, settings = toy_envs(3, MASK_SOURCES[source]), {"n_steps": 8, "batch_size": 16, "use_masking": True}
+    callback = sb3_extra.EvalCallback(env, eval_freq=8, deterministic=False, best_model_save_path=tmp_path, verbose=0)
+    model = PPO("MlpLstmPolicy", toy_envs(2, MASK_SOURCES[source]), **settings).learn(32, callback)
+    assert callback.model is model and callback.best_mean_reward > 0
+    assert PPO.load(tmp_path / "best_model").use_masking
+
+
+def test_our_evaluation_takes_other_libraries_models():
+    assert (
+        sb3_extra.evaluate_policy(MaskablePPO("MlpPolicy", MaskedEnv()), toy_envs(2, MaskedEnv), deterministic=False)[0]
+        > 0
+    )
+    model = sb3.PPO("MlpPolicy", toy_envs())
+    assert sb3_extra.evaluate_policy(model, toy_envs()) == sb3.common.evaluation.evaluate_policy(model, toy_envs())
+
+
+def test_masks_in_a_list_of_unequal_parts_are_evaluated():
+    class Listed(ToyEnv):
+        def __init__(self):
+            super().__init__(action_space=spaces.MultiDiscrete([3, 2]))
+
+    def make_env():
+        return ActionMasker(Listed(), lambda _: [np.arange(3) == 2, np.array([False, True])])
+
+    assert sb3_extra.evaluate_policy(PPO("MlpPolicy", make_env()), toy_envs(2, make_env))[0] >= 15
+
+
+@pytest.mark.parametrize("algorithm", [PPO, ACER])
+def test_the_policys_methods_take_masks_as_maskable_ppos_do(algorithm):
+    policy, masks = algorithm("MlpPolicy", MaskedEnv()).policy, np.array([[False, False, True], [True, True, False]])
+    seen = th.zeros(2, 3, device=policy.device)
+    for given in (masks, th.tensor(masks, device=policy.device).float()):
+        assert policy(seen, False, given)[0][0] == 2
+        np.testing.assert_array_equal(policy.get_distribution(seen, given).distribution.probs.cpu() > 0, masks)
+        _, log_probs, entropies = policy.evaluate_actions(seen, seen.new_tensor([2, 0]).long(), action_masks=given)
+        np.testing.assert_allclose(th.stack([log_probs, entropies]).tolist(), [[0, -0.693], [0, 0.693]], atol=0.01)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(3), PARTS])
+def test_a_train_of_ones_own_finds_the_masks_in_its_samples_and_must_use_them(space):
+    class Mine(PPO):
+        def train(self):
+            rows = next(self.rollout_buffer.get())
+            actions = rows.actions if space is PARTS else rows.actions.long().flatten()
+            _, log_probs, _ = self.policy.evaluate_actions(rows.observations, actions, action_masks=rows.action_masks)
+            th.testing.assert_close(log_probs, rows.old_log_prob, atol=1e-4, rtol=0)
+            self.policy.evaluate_actions(rows.observations, actions)
+
+    with pytest.raises(ValueError, match="called evaluate_actions without action_masks"):
+        Mine("MlpPolicy", toy_envs(env_class=MaskedEnv, action_space=space), n_steps=32).learn(1)
+
+
+def test_a_collection_of_ones_own_that_drops_the_masks_is_refused():
+    model = PPO("MlpPolicy", toy_envs(env_class=AllLegal), n_steps=32)
+    model.collect_rollouts = lambda *args, **kwargs: sb3.PPO.collect_rollouts(model, *args, **kwargs)
+    with pytest.raises(ValueError, match="collect_rollouts added a step without action_masks"):
+        model.learn(1)
+
+
+@pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
+def test_each_thread_keeps_its_own_mask(policy):
+    model, interval = PPO(policy, MaskedEnv()), sys.getswitchinterval()
+
+    def chosen(action):
+        players = [model, model.policy] * 40
+        return {each.predict(np.zeros(3), action_masks=np.arange(3) == action)[0].item() for each in players}
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert list(pool.map(chosen, range(3))) == [{0}, {1}, {2}]
+    finally:
+        sys.setswitchinterval(interval)
+
+
+class OwnForward(ActorCriticPolicy):
+    def forward(self, obs, deterministic=False):
+        return super().forward(obs, deterministic)
+
+
+@pytest.mark.parametrize("algorithm", [PPOPenalty, ACKTR])
+def test_the_old_distribution_of_a_policy_with_its_own_forward_is_masked(algorithm):
+    model = algorithm(OwnForward, toy_envs(env_class=MaskedEnv), 0.0, **SETTINGS[algorithm])
+    history = History(model)
+    model.learn(1)
+    np.testing.assert_allclose(history["train/kl"], 0, atol=1e-6)
+
+
+def test_acers_average_policy_is_masked_on_replayed_images():
+    """It equals the policy here, so under the same masks it gives the same probabilities."""
+    env = toy_envs(env_class=MaskedEnv, observation_space=IMAGE)
+    settings = {"n_steps": 8, "learning_starts": 0, "replay_ratio": 6, "learning_rate": 0.0, "delta": 0.0, "seed": 0}
+    model = ACER("CnnPolicy", env, policy_kwargs={"features_extractor_class": SmallExtractor}, **settings)
+    seen, average = [], DiscreteUpdate._average_probs
+
+    def noting(update, inputs, probs, direction):
+        seen.append((average(update, inputs, probs, direction), probs))
+        return seen[-1][0]
+
+    with (
+        patch.object(DiscreteUpdate, "_average_probs", noting),
+        patch("sb3_extra.acer._updates.may_be_projected") as rows,
+    ):
+        rows.side_effect = lambda probs, *_: np.ones(len(probs), bool)
+        model.learn(32)
+    assert seen
+    for averages, probs in seen:
+        np.testing.assert_allclose(averages, probs, atol=1e-5)
 
 
 @BOTH_PATHS
@@ -260,8 +473,21 @@ def test_what_cannot_be_masked_is_refused():
         PPO(Headstrong, toy_envs(env_class=MaskedEnv), use_masking=True).learn(1)
     with pytest.raises(ValueError, match="use_masking=True is not allowed with Box"):
         PPO("MlpPolicy", "Pendulum-v1", use_masking=True)
-    with pytest.raises(ValueError, match="policy=MaskableActorCriticPolicy is not allowed"):
-        PPO(MaskableActorCriticPolicy, toy_envs(env_class=MaskedEnv), use_masking=True)
+    with pytest.raises(ValueError, match="policy=Theirs is not allowed"):
+        PPO(type("Theirs", (MaskableActorCriticPolicy,), {}), toy_envs(env_class=MaskedEnv), use_masking=True)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(4), spaces.MultiDiscrete([3, 4]), spaces.MultiBinary(3)])
+def test_a_file_of_maskable_ppo_opens_and_trains_on(space, tmp_path):
+    env = toy_envs(env_class=MaskedEnv, action_space=space)
+    theirs = MaskablePPO("MlpPolicy", env, n_steps=32, n_epochs=2, learning_rate=0.01, seed=0).learn(128)
+    theirs.save(tmp_path / "model")
+    ours, seen, masks = PPO.load(tmp_path / "model"), th.randn(20, 3), MaskedEnv(action_space=space).action_masks()
+    assert ours.use_masking
+    actions, masks = theirs.predict(seen.numpy(), action_masks=np.tile(masks, (20, 1)))[0], np.tile(masks, (20, 1))
+    given = seen.to(ours.device), th.tensor(actions, device=ours.device).float(), masks
+    th.testing.assert_close(*(each.policy.evaluate_actions(*given)[1] for each in (ours, theirs)), atol=1e-5, rtol=0)
+    assert np.isfinite(weights(PPO.load(tmp_path / "model", env).learn(64))).all()
 
 
 def test_maskable_ppos_weights_carry_over(tmp_path):

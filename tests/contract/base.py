@@ -60,6 +60,10 @@ class ContractBase:
     def takes(self, name):
         return name in inspect.signature(self.algorithm).parameters
 
+    def masks(self, model):
+        """Some masks to predict with, if the model needs them."""
+        return MaskedEnv(action_space=model.action_space).action_masks() if model.use_masking else None
+
     def unnormalized(self):
         return {name: False for name in ("norm_obs", "norm_reward") if self.takes(name)}
 

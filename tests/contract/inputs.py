@@ -12,7 +12,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from tests.contract.base import IN_EVERY_VARIANT, PLAIN_AND_COMBINED, ContractBase
-from tests.helpers import IMAGE, VECTOR, Hook, ToyEnv, toy_envs, weights
+from tests.helpers import IMAGE, PARTS, VECTOR, Hook, ToyEnv, toy_envs, weights
 
 ACTION_SPACES = {
     "box": spaces.Box(np.float32([-1, 2]), np.float32([0.5, 3])),
@@ -23,6 +23,8 @@ ACTION_SPACES = {
     "multi-discrete": spaces.MultiDiscrete([2, 3]),
     "multi-discrete-start": spaces.MultiDiscrete([2, 3], start=[5, -4]),
     "multi-binary": spaces.MultiBinary(3),
+    "parts": PARTS,
+    "choices": spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiBinary(2)]),
 }
 OBSERVATION_SPACES = {
     "float64": ("MlpPolicy", spaces.Box(-1, 1, (3,), np.float64)),
@@ -93,8 +95,8 @@ class InputContract(ContractBase):
         assert not np.array_equal(before, weights(model))
         for predict in (model.predict, model.policy.predict):
             for deterministic in (True, False):
-                action, _ = predict(VECTOR.sample(), deterministic=deterministic)
-                assert space.contains(action.astype(space.dtype))
+                action, _ = predict(VECTOR.sample(), deterministic=deterministic, action_masks=self.masks(model))
+                assert space.contains(action if space.shape is None else action.astype(space.dtype))
 
     @pytest.mark.parametrize("name", OBSERVATION_SPACES)
     @PLAIN_AND_COMBINED
@@ -105,12 +107,13 @@ class InputContract(ContractBase):
         model.learn(self.steps)
         assert np.isfinite(weights(model)).all()
         assert not np.array_equal(before, weights(model))
-        assert model.action_space.contains(model.predict(space.sample())[0])
+        assert model.action_space.contains(model.predict(space.sample(), action_masks=self.masks(model))[0])
 
     @pytest.mark.parametrize(
         ("spaces_", "named"),
         [
-            ({"action_space": spaces.Tuple([spaces.Discrete(2)])}, "Tuple"),
+            ({"action_space": spaces.Tuple([spaces.Discrete(2), spaces.Text(3)])}, "Text"),
+            ({"action_space": spaces.Dict(speed=spaces.Box(0, np.inf))}, "unbounded"),
             ({"action_space": spaces.MultiBinary((2, 2))}, "MultiBinary"),
             ({"action_space": spaces.Box(-np.inf, np.inf, (1,))}, "unbounded"),
             ({"observation_space": spaces.Tuple([VECTOR])}, "Tuple"),

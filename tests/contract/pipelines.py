@@ -1,14 +1,19 @@
 """SB3's wrappers, and policies that users have changed."""
 
 import multiprocessing
+from contextlib import closing
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
+from sb3_extra import evaluate_policy
+from sb3_extra.vec_env import ParallelVecEnv
 from tests.contract.base import PLAIN_AND_COMBINED, ContractBase
-from tests.helpers import SmallExtractor, toy_envs, weights
+from tests.helpers import MASK_SOURCES, PARTS, Hook, SmallExtractor, ToyEnv, toy_envs, weights
 
 
 def subprocess_envs(functions):
@@ -36,6 +41,47 @@ class PipelineContract(ContractBase):
             np.testing.assert_array_equal(weights(self.trained(env)), weights(self.trained()))
         finally:
             env.close()
+
+    @PLAIN_AND_COMBINED
+    def test_actions_with_parts_train_alike_in_other_processes_and_after_a_reload(self, tmp_path):
+        method = "fork" if "fork" in multiprocessing.get_all_start_methods() else None
+        env = toy_envs(action_space=PARTS, vec_env_cls=lambda functions: ParallelVecEnv(functions, 2, method))
+        with closing(env):
+            model = self.trained(env)
+        np.testing.assert_array_equal(weights(model), weights(self.trained(toy_envs(action_space=PARTS))))
+        loaded, states = self.reloaded(model, tmp_path, toy_envs(action_space=PARTS)), np.eye(3, dtype=np.float32)
+        actions = [each.predict(states, None, None, True, self.masks(model))[0].tolist() for each in (model, loaded)]
+        np.testing.assert_equal(*actions)
+        assert len(actions[0]) == 3 and all(map(PARTS.contains, actions[0]))
+        loaded.learn(self.steps)
+
+    def test_both_paths_train_actions_with_parts_alike(self):
+        fast, slow = (self.trained(toy_envs(action_space=PARTS), fast_path=each) for each in (True, False))
+        np.testing.assert_allclose(weights(fast), weights(slow), atol=5e-3)
+
+    @pytest.mark.parametrize(
+        ("parts", "whole"),
+        [
+            (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]), spaces.MultiDiscrete([2, 3])),
+            (spaces.Tuple([spaces.Box(-1, 1, ()), spaces.Box(-1, 1, ())]), spaces.Box(-1, 1, (2,))),
+        ],
+        ids=["choices", "amounts"],
+    )
+    def test_parts_of_one_kind_train_as_the_equal_array_does(self, parts, whole):
+        def in_parts():
+            return gym.wrappers.TransformAction(ToyEnv(action_space=whole), lambda action: np.array(action), parts)
+
+        split, joined = self.trained(toy_envs(env_class=in_parts)), self.trained(toy_envs(action_space=whole))
+        np.testing.assert_array_equal(weights(split), weights(joined))
+
+    @pytest.mark.parametrize("source", ["method", "observation", "info"])
+    def test_masks_are_used_wherever_they_come_from(self, source):
+        env = toy_envs(env_class=MASK_SOURCES[source])  # which refuses an illegal action
+        policy = "MultiInputPolicy" if source == "observation" else "MlpPolicy"
+        model = self.trained(env, policy, **({"use_masking": True} if source == "info" else {}))
+        model.learn(self.steps, Hook(lambda hook: hook.n_calls < 3), reset_num_timesteps=False)
+        model.learn(self.steps, reset_num_timesteps=False)
+        assert evaluate_policy(model, toy_envs(3, MASK_SOURCES[source]), 7, deterministic=False)[0] > 0
 
     def test_a_custom_extractor_is_trained(self):
         model = self.make(policy_kwargs={"features_extractor_class": SmallExtractor})

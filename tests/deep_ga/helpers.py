@@ -144,8 +144,8 @@ def reloaded(model, env, **kwargs):
 
 
 def queued_episodes(env):
-    """The finished episodes that the GA asked for. Spare slots' episodes have no seed."""
-    return [each for slot in env.unwrapped.envs for each in slot.unwrapped.episodes if each["seed"] is not None]
+    """The finished episodes that the GA asked for. Spare envs' episodes have no seed."""
+    return [each for inner in env.unwrapped.envs for each in inner.unwrapped.episodes if each["seed"] is not None]
 
 
 def full_run(callback=None, env_class=DriftEnv, **overrides):

@@ -1,4 +1,4 @@
-"""Each slot acts as the policy's own ``predict`` would with that slot's weights."""
+"""Each env acts as the policy's own ``predict`` would with that env's weights."""
 
 import numpy as np
 import pytest
@@ -18,13 +18,13 @@ IMAGE = spaces.Box(0, 255, (1, 36, 36), np.uint8)
 ACTION_SPACES = [BOX, spaces.Discrete(4, start=2), spaces.MultiDiscrete([2, 5, 3]), spaces.MultiBinary(3)]
 
 
-def check(actors, policy, n_slots=5):
+def check(actors, policy, n_envs=5):
     rng, before = np.random.default_rng(0), read_weights(policy)
-    rows = rng.normal(0, 0.2, (n_slots, len(before))).astype(np.float32)
+    rows = rng.normal(0, 0.2, (n_envs, len(before))).astype(np.float32)
     policy.observation_space.seed(0)
     observations = [policy.observation_space.sample() for _ in rows]
-    for slot, row in enumerate(rows):
-        actors.load(slot, row)
+    for env_index, row in enumerate(rows):
+        actors.load(env_index, row)
     adapter = SpaceAdapter(policy.observation_space, policy.action_space)
     actions = adapter.actions(actors.act(Inputs(adapter.observations(stack(observations))))[0], squashed=True)
     np.testing.assert_array_equal(read_weights(policy), before)
@@ -63,7 +63,7 @@ class BranchingExtractor(SmallExtractor):
         return self.net(observations if observations.sum().item() > 0 else -observations)
 
 
-def test_a_module_with_no_batched_form_runs_slot_by_slot():
+def test_a_module_with_no_batched_form_runs_env_by_env():
     policy = MlpPolicy(
         VECTOR, BOX, features_extractor_class=BranchingExtractor, features_extractor_kwargs={"batch_norm": True}
     )

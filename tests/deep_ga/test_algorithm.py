@@ -49,7 +49,7 @@ def test_random_search_keeps_the_best_fresh_network():
     assert not model.policy.action_net[0].bias.any()  # as no mutated network's is
 
 
-def test_the_number_of_slots_does_not_change_the_elite():
+def test_the_number_of_envs_does_not_change_the_elite():
     models = [
         small_ga(VecNormalize(drift_envs(n)), max_episode_steps=6).learn(10**6, generations(4)) for n in (1, 4, 7)
     ]
@@ -177,16 +177,16 @@ def test_a_frame_stack_starts_afresh_with_each_seeded_episode():
     env, starts = VecFrameStack(drift_envs(2), 2), []
 
     def check(hook):
-        for slot in np.flatnonzero(hook.locals["dones"]):
-            starts.append(slot)
-            assert hook.locals["new_obs"][slot].tolist() == [0, 0, *env.get_attr("position")[slot]]
+        for env_index in np.flatnonzero(hook.locals["dones"]):
+            starts.append(env_index)
+            assert hook.locals["new_obs"][env_index].tolist() == [0, 0, *env.get_attr("position")[env_index]]
 
     small_ga(env, max_episode_steps=5).learn(150, Hook(check))
     assert len(starts) > 20
 
 
 class NativeVecEnv(VecEnv):
-    """As EnvPool's and Procgen's are: no way to reset one slot."""
+    """As EnvPool's and Procgen's are: no way to reset one env."""
 
     def __init__(self):
         self.inner = drift_envs(4)
@@ -202,13 +202,15 @@ class NativeVecEnv(VecEnv):
     reset = step_async = step_wait = close = get_attr = set_attr = env_is_wrapped = None
 
 
-def test_a_vec_env_that_cannot_reset_one_slot_plays_in_rounds():
+def test_a_vec_env_that_cannot_reset_one_env_plays_in_rounds():
     env = NativeVecEnv()
     model = small_ga(env)
     history = History(model)
     model.learn(10**6, generations(1))
-    slots = [[each["return"] for each in slot.unwrapped.episodes if each["seed"]] for slot in env.inner.envs]
-    children = [slot[0] for slot in slots] + [slot[1] for slot in slots[:2]]
+    episodes = [
+        [each["return"] for each in env_index.unwrapped.episodes if each["seed"]] for env_index in env.inner.envs
+    ]
+    children = [env_index[0] for env_index in episodes] + [env_index[1] for env_index in episodes[:2]]
     assert history["train/mean_return"].tolist() == pytest.approx([np.mean(children)])
     with pytest.raises(ValueError, match=r"common_env_seeds=True needs .* not NativeVecEnv"):
         small_ga(NativeVecEnv(), common_env_seeds=True).learn(10)
@@ -360,7 +362,7 @@ def test_ctrl_c_while_a_generation_is_handed_over_leaves_it_whole(monkeypatch):
     assert {**state_of(model), "counts": None} == {**state_of(expected), "counts": None}
 
 
-def test_memory_holds_parents_and_slots_not_the_population():
+def test_memory_holds_parents_and_envs_not_the_population():
     settings = {"population_size": 200, "policy_kwargs": {"net_arch": [256, 256]}, "n_elite_episodes": 0}
     model = small_ga(drift_envs(2, lengths=(1, 2)), **settings)
     tracemalloc.start()

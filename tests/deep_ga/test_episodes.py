@@ -94,7 +94,7 @@ def test_an_episode_costs_one_reset(make_envs, settings):
     assert (model.generation, sum(map(len, env.get_attr("options")))) == (2, 2 * 12)
 
 
-def test_reset_options_reach_each_slots_first_episode(make_envs):
+def test_reset_options_reach_each_envs_first_episode(make_envs):
     env = make_envs([Counting] * 2)
     env.set_options([{"level": 1}, {"level": 2}])
     small_ga(env).learn(40)

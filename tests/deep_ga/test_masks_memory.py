@@ -75,7 +75,7 @@ def test_each_child_plays_its_best_legal_actions_and_remembers_its_own_episode_a
     assert (fast_path_obstacle(model.policy, model.fast_path) is None) == (path == "numpy")
     write_weights(model.policy, 2 * weights(model))  # So that the children are mutants, with biases.
     children = first_generation(model)
-    played = {each["seed"]: each["actions"] for slot in env.envs for each in slot.unwrapped.started}
+    played = {each["seed"]: each["actions"] for env_index in env.envs for each in env_index.unwrapped.started}
     assert limit in {len(played[seed]) for seed in children} != {limit}
     for seed, row in children.items():
         write_weights(model.policy, row)
@@ -84,7 +84,7 @@ def test_each_child_plays_its_best_legal_actions_and_remembers_its_own_episode_a
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
-def test_an_lstm_runs_for_all_slots_in_one_pass(fast_path, monkeypatch):
+def test_an_lstm_runs_for_all_envs_in_one_pass(fast_path, monkeypatch):
     kind, calls = (MlpPopulation, "forward") if fast_path else (TorchActors, "_forward")
     original, passes = getattr(kind, calls), []
     monkeypatch.setattr(kind, calls, lambda *arguments: passes.append(1) or original(*arguments))

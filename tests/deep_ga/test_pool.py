@@ -74,7 +74,7 @@ def test_workers_give_what_the_models_own_env_would(fast_path, options):
     assert expected["counts"][0] > 4
 
 
-def test_workers_with_several_slots_count_every_step_alike_on_any_number(backend):
+def test_workers_with_several_envs_count_every_step_alike_on_any_number(backend):
     def run(n_workers):
         backend.handles.clear()
         hook = Hook(
@@ -110,7 +110,9 @@ def test_episodes_reach_callbacks_logs_and_monitor_files(backend, tmp_path):
 
     def note(hook):
         timesteps.append(hook.num_timesteps)
-        ended.extend(hook.locals["infos"][slot]["episode"]["r"] for slot in np.flatnonzero(hook.locals["dones"]))
+        ended.extend(
+            hook.locals["infos"][env_index]["episode"]["r"] for env_index in np.flatnonzero(hook.locals["dones"])
+        )
 
     model = small_ga(env, n_workers=1, env_factory=DriftEnv).learn(200, Hook(note))
     assert timesteps == list(range(7, 204, 7))

@@ -65,21 +65,21 @@ class Pool:
         self._backend, self._n_workers, self._setup = backend, n_workers, setup
         self._timeout = float("inf") if timeout is None else timeout
         self._members: list[_Member] = []
-        self._n_slots: int | None = None
+        self._n_envs: int | None = None
         self._tasks: Sequence[Task] = ()
         self._waiting: deque[int] = deque()
         self._reports: dict[int, Report] = {}
         self._losses: Counter[int] = Counter()
 
-    def n_slots(self) -> int:
-        """Return the number of slots in a worker's env. The first call starts the workers."""
+    def n_envs(self) -> int:
+        """Return the number of envs in a worker's VecEnv. The first call starts the workers."""
         if not self._members:
             setup = self._setup()
             for _ in range(self._n_workers):
                 self._spawn(setup)
-        while self._n_slots is None:
+        while self._n_envs is None:
             self._attend(_POLL_SECONDS)
-        return self._n_slots
+        return self._n_envs
 
     def run(self, tasks: Sequence[Task]) -> Iterator[Report]:
         """Yield the tasks' reports in the tasks' order, so that nothing depends on who was faster."""
@@ -131,7 +131,7 @@ class Pool:
         if isinstance(result, Failure):
             raise result.exception()
         if task is None:
-            member.is_ready, self._n_slots = True, result
+            member.is_ready, self._n_envs = True, result
         else:
             self._reports[task] = result
 

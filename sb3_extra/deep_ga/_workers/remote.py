@@ -58,8 +58,8 @@ class _Ticker:
             dones = np.zeros(self._n_envs, dtype=bool)
             infos: list[dict[str, Any]] = [{} for _ in range(self._n_envs)]
             while self._ends:
-                slot, info = self._ends.popitem()
-                dones[slot], infos[slot] = True, info
+                env_index, info = self._ends.popitem()
+                dones[env_index], infos[env_index] = True, info
             yield {**dict.fromkeys(Step.__dataclass_fields__), "dones": dones, "infos": infos}
 
 
@@ -67,7 +67,7 @@ class RemoteEvaluator:
     """
     An ``Evaluator`` on workers.
 
-    :param env: The model's env, for its number of slots and its monitor.
+    :param env: The model's VecEnv, for its number of envs and its monitor.
     :param setup: What to tell a new worker.
     :param backend: Where the workers run.
     :param n_workers: How many.
@@ -114,7 +114,7 @@ class RemoteEvaluator:
         left, progress.under_way = progress.under_way, None
         begun = [left] if isinstance(left, _Telling) and not left.jobs.keys().isdisjoint(jobs) else []
         items = [(key, job) for key, job in jobs.items() if not (begun and key in left.jobs)]
-        size = self._pool.n_slots()
+        size = self._pool.n_envs()
         return begun + [_Telling(dict(items[start : start + size])) for start in range(0, len(items), size)]
 
     def close(self) -> None:

@@ -131,7 +131,7 @@ class Worker:
             return Failure.of(error)
 
     def start(self, pickled_setup: bytes) -> int:
-        """Build the env, and return its number of slots."""
+        """Build the VecEnv, and return its number of envs."""
         th.set_num_threads(1)
         setup = pickle.loads(pickled_setup)
         self._decoder = setup.decoder
@@ -143,11 +143,11 @@ class Worker:
         evaluator, n_steps = self._evaluator, 0
         progress, episodes = Progress(), []
         for step in evaluator.play(task.jobs, self._decoder, task.conditions, progress):
-            for ending in sorted(evaluator.endings, key=lambda each: each.slot):
-                result, info = progress.results[ending.job], step["infos"][ending.slot]
+            for ending in sorted(evaluator.endings, key=lambda each: each.env_index):
+                result, info = progress.results[ending.job], step["infos"][ending.env_index]
                 relayed = {key: info[key] for key in _RELAYED_KEYS if key in info}
                 relayed.setdefault("episode", {"r": round(result.score.total_reward, 6), "l": ending.length})
-                episodes.append(Played(n_steps + ending.slot, ending.job, result, relayed))
+                episodes.append(Played(n_steps + ending.env_index, ending.job, result, relayed))
             n_steps += evaluator.env.num_envs
             if n_steps >= task.conditions.steps_left:
                 break

@@ -1,4 +1,4 @@
-"""Running a queue of seeded episodes through the slots of a VecEnv."""
+"""Running a queue of seeded episodes through the envs of a VecEnv."""
 
 import copy
 from collections import deque
@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_n
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_extra.vec_env._layers import access_to, vec_layers
-from sb3_extra.vec_env._resets import SlotResets
+from sb3_extra.vec_env._resets import SingleResets
 from sb3_extra.vec_env._taps import copy_final_observations
 
 
@@ -21,14 +21,14 @@ class Ending:
     """
     The end of a queued episode.
 
-    :param slot: Where it was played.
+    :param env_index: Where it was played.
     :param job: Its key in the queue.
     :param length: Its number of steps.
     :param observation: Its final observation, before any VecEnv wrapper.
-    :param was_cut: Whether ``max_episode_steps`` ended it, so that wrappers inside the slot never saw it end.
+    :param was_cut: Whether ``max_episode_steps`` ended it, so that wrappers inside the env never saw it end.
     """
 
-    slot: int
+    env_index: int
     job: int
     length: int
     observation: Any
@@ -37,7 +37,7 @@ class Ending:
 
 class _Queue(VecEnvWrapper):
     """
-    Sits beneath all VecEnv wrappers, and starts the next queued episode in each slot whose episode ends.
+    Sits beneath all VecEnv wrappers, and starts the next queued episode in each env whose episode ends.
 
     The wrappers see only an ordinary end and automatic reset, so frame stacks and the like stay right.
     """
@@ -48,8 +48,8 @@ class _Queue(VecEnvWrapper):
         self.jobs: dict[int, int] = {}
         self.endings: list[Ending] = []
         access = access_to(venv)
-        self._resets = None if access is None else SlotResets(venv, access)
-        # A VecEnv's own step resets an ended slot at once and with no seed, so a seeded episode would cost two resets.
+        self._resets = None if access is None else SingleResets(venv, access)
+        # A VecEnv's own step resets an ended env at once and with no seed, so a seeded episode would cost two resets.
         self._by_hand = access if access is not None and access.has_stock_step() else None
         if access is not None and self._by_hand is None:
             access.visit(copy_final_observations)
@@ -58,7 +58,7 @@ class _Queue(VecEnvWrapper):
         self._starts: dict[int, int] = {}
 
     def reset(self) -> VecEnvObs:
-        seeds = {slot: self._start(slot) for slot in range(min(self.num_envs, len(self.waiting)))}
+        seeds = {env_index: self._start(env_index) for env_index in range(min(self.num_envs, len(self.waiting)))}
         if self._resets is not None:
             return self._resets.reset_all(seeds)
         # Some simulators are seeded once, when they are made.
@@ -76,40 +76,46 @@ class _Queue(VecEnvWrapper):
         observations, _, dones, infos = result
         self._clock += 1
         cut_off = self._clock - self._limit
-        ended = [slot for slot, start in self._starts.items() if dones[slot] or start <= cut_off]
-        self.endings = [self._end(slot, observations, dones, infos[slot]) for slot in ended]
+        ended = [env_index for env_index, start in self._starts.items() if dones[env_index] or start <= cut_off]
+        self.endings = [self._end(env_index, observations, dones, infos[env_index]) for env_index in ended]
         # After the last episode nothing is reset, since the next queue starts with that.
         if self._resets is not None and (self.jobs or self.waiting):
-            cut = [each.slot for each in self.endings if each.was_cut]
-            for slot in dones.nonzero()[0].tolist():
+            cut = [each.env_index for each in self.endings if each.was_cut]
+            for env_index in dones.nonzero()[0].tolist():
                 if self.waiting:
-                    self._resets.reset(slot, self._start(slot), observations)
-                elif self._by_hand or slot in cut:
-                    self._resets.reset(slot, None, observations)
+                    self._resets.reset(env_index, self._start(env_index), observations)
+                elif self._by_hand or env_index in cut:
+                    self._resets.reset(env_index, None, observations)
         return result
 
-    def _start(self, slot: int) -> int:
-        """Give the slot the next episode, and return its seed."""
-        self.jobs[slot], seed = self.waiting.popleft()
-        self._starts[slot] = self._clock
+    def _start(self, env_index: int) -> int:
+        """Give the env the next episode, and return its seed."""
+        self.jobs[env_index], seed = self.waiting.popleft()
+        self._starts[env_index] = self._clock
         return seed
 
-    def _end(self, slot: int, observations: Any, dones: np.ndarray, info: dict[str, Any]) -> Ending:
-        was_cut = not dones[slot]
-        final = info["terminal_observation"] if "terminal_observation" in info else _copy_row(observations, slot)
+    def _end(self, env_index: int, observations: Any, dones: np.ndarray, info: dict[str, Any]) -> Ending:
+        was_cut = not dones[env_index]
+        final = info["terminal_observation"] if "terminal_observation" in info else _copy_row(observations, env_index)
         if was_cut:
-            dones[slot] = True
+            dones[env_index] = True
             info.update({"terminal_observation": final, "TimeLimit.truncated": True})
-        return Ending(slot, self.jobs.pop(slot), self._clock - self._starts.pop(slot), copy.deepcopy(final), was_cut)
+        return Ending(
+            env_index,
+            self.jobs.pop(env_index),
+            self._clock - self._starts.pop(env_index),
+            copy.deepcopy(final),
+            was_cut,
+        )
 
 
-def _copy_row(observations: Any, slot: int) -> Any:
+def _copy_row(observations: Any, env_index: int) -> Any:
     if isinstance(observations, dict):
-        return {key: part[slot].copy() for key, part in observations.items()}
-    return observations[slot].copy()
+        return {key: part[env_index].copy() for key, part in observations.items()}
+    return observations[env_index].copy()
 
 
-class Slots:
+class QueuedEpisodes:
     """
     A VecEnv that plays a queue of episodes.
 
@@ -135,7 +141,7 @@ class Slots:
             self._overrides.append((vars(normalizer), normalization))
 
     def reset(self) -> Any:
-        """Start a queued episode in every slot, as far as they go."""
+        """Start a queued episode in every env, as far as they go."""
         return self._call(self._env.reset)
 
     def step(self, actions: np.ndarray) -> Any:
