@@ -20,7 +20,7 @@ sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is instal
 
 from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra import ACER  # noqa: E402
-from sb3_extra.zoo._study import markdown  # noqa: E402
+from sb3_extra.zoo import _markdown as markdown  # noqa: E402
 
 GAMES, RATIOS, SEEDS = ("breakout", "space_invaders"), (0, 1, 4, 8), (0, 1, 2)
 N_ENVS, STEPS, INTERVAL, LONGEST_EPISODE = 16, 2_000_000, 40_000, 5_000

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
 from benchmarks._pages import write_block  # noqa: E402
-from sb3_extra.zoo._study import markdown  # noqa: E402
+from sb3_extra.zoo import _markdown as markdown  # noqa: E402
 
 ENV, STEPS, WINDOW = "BreakoutNoFrameskip-v4", 100_000, 50
 ALGOS = ("ppo_extra", "ppo_penalty", "acer", "trpo_extra", "npg", "trpo_vine", "acktr", "deep_ga")

@@ -15,7 +15,7 @@ from benchmarks._learning.cells import gather  # noqa: E402
 from benchmarks._learning.records import read_all  # noqa: E402
 from benchmarks._learning.tasks import MUJOCO  # noqa: E402
 from benchmarks._pages import write_block  # noqa: E402
-from sb3_extra.zoo._study.markdown import table  # noqa: E402
+from sb3_extra.zoo._markdown import table  # noqa: E402
 
 #: A row of speed.py, what it runs, and the peer to name.
 SPEEDS = [

@@ -18,7 +18,7 @@ sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is instal
 
 from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra import ACER, PPO, TRPO  # noqa: E402
-from sb3_extra.zoo._study import markdown  # noqa: E402
+from sb3_extra.zoo import _markdown as markdown  # noqa: E402
 
 ENV, N_ENVS, STEPS, EPISODES = "popgym:popgym-RepeatPreviousEasy-v0", 16, 150_000, 50
 RECORD, PAGE = ROOT / "benchmarks/results/popgym_memory.json", ROOT / "docs/memory.md"

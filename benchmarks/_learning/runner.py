@@ -19,7 +19,7 @@ from . import records
 from .records import Record, Run
 
 if TYPE_CHECKING:
-    from sb3_extra.zoo._study.jobs import Result
+    from sb3_extra.zoo._study.runs import RunResult
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 PACKAGES = ["stable_baselines3", "sb3_contrib", "rl_zoo3", "torch", "numpy", "gymnasium", "mujoco", "box2d"]
@@ -30,7 +30,7 @@ def training_flags(run: Run, config_file: Path) -> tuple[str, ...]:
     return ("--conf-file", str(config_file), "--device", "cpu", "--eval-freq", "-1", "--verbose", "0", *overrides)
 
 
-def _record(run: Run, config_file: Path, result: "Result") -> Record:
+def _record(run: Run, config_file: Path, result: "RunResult") -> Record:
     return {
         **asdict(run),
         "config": run.config(config_file),
@@ -82,8 +82,8 @@ def run_all(runs: Iterable[Run], results: Path, jobs: int, eval_episodes: int) -
     if not waiting:
         return 0
     register()
-    from sb3_extra.zoo._study.jobs import Job  # These import RL Zoo, which patches Gymnasium.
-    from sb3_extra.zoo._study.runner import run_jobs
+    from sb3_extra.zoo._study.runner import Runner  # These import RL Zoo, which patches Gymnasium.
+    from sb3_extra.zoo._study.runs import RunSpec
 
     failures = 0
     with tempfile.TemporaryDirectory(prefix="sb3-extra-") as scratch:
@@ -92,16 +92,17 @@ def run_all(runs: Iterable[Run], results: Path, jobs: int, eval_episodes: int) -
             (folder := Path(scratch, str(number))).mkdir()
             # A copy, so that the record stays true if the shipped file is edited meanwhile.
             config = Path(shutil.copy(run.config_file(), folder))
-            plan[Job(run.algo, run.env, run.seed, folder, training_flags(run, config), eval_episodes)] = run, config
-        with closing(run_jobs(plan, jobs, tell=lambda line: None)) as outcomes:
-            for job, result, error, _ in outcomes:
-                run, config = plan[job]
+            spec = RunSpec(run.algo, run.env, run.seed, folder, training_flags(run, config), eval_episodes)
+            plan[spec] = run, config
+        with closing(Runner(jobs, tell=lambda line: None)) as runner:
+            for spec, result, error, _ in runner.run_all(plan):
+                run, config = plan[spec]
                 if result is None:
                     failures += 1
-                    output = job.log.read_text(errors="replace")[-3000:] if job.log.exists() else ""
+                    output = spec.log.read_text(errors="replace")[-3000:] if spec.log.exists() else ""
                     print(f"{run}: FAILED: {error}\n{output}", file=sys.stderr, flush=True)
                 else:
                     records.write(record := _record(run, config, result), results)
                     _announce(record)
-                shutil.rmtree(job.study)
+                shutil.rmtree(spec.study)
     return failures

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from sb3_extra.zoo._study.markdown import table, text
+from sb3_extra.zoo._markdown import table, text
 from sb3_extra.zoo._study.statistics import estimate
 
 from .cells import Cell, by_env

@@ -164,3 +164,32 @@ def unrecorded_statistics(model: Path, subfolders: Iterable[Path]) -> Path | Non
 def unrecorded_run_is_finished(timesteps: int, flags: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
     budget = flags["n_timesteps"] if flags.get("n_timesteps", 0) > 0 else settings["n_timesteps"]
     return timesteps >= budget
+
+
+# Studies. In format 1, of release 0.1.0, a run's key does not cover its env's code, and cannot be computed again
+# once the shipped entry has changed. Such a run is found by its flags, and then given a key of today.
+
+STUDY_VERSION = 2
+_STUDY_FLAGS = ["algo", "env", "n_timesteps", "hyperparams", "env_kwargs", "eval_env_kwargs", "conf_file"]
+_STUDY_FLAGS += ["gym_packages", "trained_agent", "study_name", "trial_id"]
+
+
+def is_run_of_first_studies(recorded: Mapping[str, Any], flags: Mapping[str, Any]) -> bool:
+    """Tell whether a study of format 1 began a run with these flags, whatever its seed."""
+    is_first = "study_key" in recorded and recorded.get("study_version", 1) == 1
+    return is_first and all(recorded.get(name) == flags[name] for name in _STUDY_FLAGS)
+
+
+def has_current_study_key(recorded: Mapping[str, Any]) -> bool:
+    return "study_version" in recorded
+
+
+def give_study_key(recorded: dict[str, Any], key: str) -> None:
+    recorded.update(study_key=key, study_version=1)
+
+
+def comparable_settings(settings: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out what only format 2 writes into ``config.yml`` for the same flags and config."""
+    added = ["norm_obs", "norm_reward"] if settings.get("normalize") is False else []
+    added += ["env_kwargs"] if flags["env_kwargs"] else []
+    return {key: value for key, value in settings.items() if key not in added}

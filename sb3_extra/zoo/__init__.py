@@ -13,8 +13,10 @@ def register(**algorithms: type) -> None:
         search space.
     """
     # Imported here because importing RL Zoo is slow, and patches Gymnasium for the whole process.
-    from sb3_extra.zoo._registration import add_subclass, install
+    from sb3_extra.zoo._registration import add_algorithms, add_subclass
+    from sb3_extra.zoo._stock_scripts import serve_stock_scripts
 
-    install()
+    add_algorithms()
+    serve_stock_scripts()
     for name, algorithm in algorithms.items():
         add_subclass(name, algorithm)

@@ -13,9 +13,9 @@ from optuna import Trial
 
 
 def _discounting(trial: Trial, *, gae: bool = True) -> None:
-    trial.suggest_float("one_minus_gamma", 1e-3, 0.1, log=True)
+    trial.suggest_float("one_minus_gamma", 1e-4, 0.1, log=True)
     if gae:
-        trial.suggest_float("one_minus_gae_lambda", 0.01, 0.2, log=True)
+        trial.suggest_float("one_minus_gae_lambda", 0.003, 0.2, log=True)
 
 
 def _proximal(trial: Trial) -> None:

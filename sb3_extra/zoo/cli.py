@@ -5,60 +5,62 @@ import os
 import sys
 from contextlib import nullcontext
 from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 from sb3_extra import __version__
-from sb3_extra.zoo import register
-from sb3_extra.zoo._catalog import CLASS_NAMES, is_ours
-from sb3_extra.zoo._errors import UsageError, refusals_as_messages
-from sb3_extra.zoo._flags import import_packages, peek
+from sb3_extra.zoo._catalog import CLASS_NAMES
+from sb3_extra.zoo._errors import refusals_as_messages, require_modules
 
 __all__ = ["main"]
 
 
 class _Command(NamedTuple):
+    """
+    :param module: Has a function of the command's name, which takes its flags. None for one of Zoo's plotting scripts.
+    :param extra: The extra that the command needs.
+    :param needs: What it imports beyond the zoo extra.
+    """
+
     summary: str
-    # What it imports beyond the zoo extra.
+    module: str | None
+    extra: str = "zoo"
     needs: tuple[str, ...] = ()
-    # Our module with a function named after the command, where Zoo's script does not work as it is.
-    module: str | None = None
 
 
-_ZOO, _VIDEO = ("rl_zoo3", "requests", "pandas"), ("moviepy",)
-_FIGURES, _ZOO_PLOTS = ("matplotlib",), ("matplotlib", "seaborn")
-_EXTRAS = {(): "zoo", _VIDEO: "video", _FIGURES: "plots", _ZOO_PLOTS: "plots"}
+_ZOO = ("rl_zoo3", "requests", "pandas")
+_VIDEO, _FIGURES, _ZOO_PLOTS = ("video", ("moviepy",)), ("plots", ("matplotlib",)), ("plots", ("matplotlib", "seaborn"))
 _COMMANDS = {
-    "train": _Command("train an agent, go on from a saved one (-i) or tune (-optimize)", module="_commands.scripts"),
-    "resume": _Command("take a stopped run to the end of its budget", module="_commands.resume"),
-    "compare": _Command("train several algorithms on several envs and seeds, and report", _FIGURES, "_study.command"),
-    "enjoy": _Command("play a trained agent and print its score"),
-    "record_video": _Command("record a video of an agent", _VIDEO),
-    "record_training": _Command("record one video of all the checkpoints of a run", _VIDEO, "_commands.video"),
-    "plot_train": _Command("plot the returns of training episodes", _ZOO_PLOTS),
-    "all_plots": _Command("plot and tabulate the evaluations of several algorithms", _ZOO_PLOTS),
-    "plot_from_file": _Command("plot what all_plots saved", _ZOO_PLOTS),
-    "benchmark": _Command("score every agent in a log folder", _FIGURES, "_commands.benchmark"),
-    "push_to_hub": _Command("upload an agent to the Hugging Face Hub", _VIDEO, "_commands.hub"),
-    "load_from_hub": _Command("download an agent from the Hugging Face Hub", module="_commands.hub"),
+    "train": _Command("train an agent, or go on from a saved one (-i)", "_commands.train"),
+    "resume": _Command("take a stopped run to the end of its budget", "_commands.train"),
+    "tune": _Command(
+        "search for settings, check the best on fresh seeds, and write a config", "_study.tune", *_FIGURES
+    ),
+    "compare": _Command("train several algorithms on several envs and seeds, and report", "_study.compare", *_FIGURES),
+    "enjoy": _Command("play a trained agent and print its score", "_commands.enjoy"),
+    "record_video": _Command("record a video of an agent", "_commands.video", *_VIDEO),
+    "record_training": _Command("record one video of all the checkpoints of a run", "_commands.video", *_VIDEO),
+    "plot_train": _Command("plot the returns of training episodes", None, *_ZOO_PLOTS),
+    "all_plots": _Command("plot and tabulate the evaluations of several algorithms", None, *_ZOO_PLOTS),
+    "plot_from_file": _Command("plot what all_plots saved", None, *_ZOO_PLOTS),
+    "benchmark": _Command("score every agent in a log folder", "_commands.benchmark"),
+    "push_to_hub": _Command("upload an agent to the Hugging Face Hub", "_commands.upload"),
+    "load_from_hub": _Command("download an agent from the Hugging Face Hub", "_commands.download"),
 }
 
 
 def main(argv: list[str] | None = None) -> None:
     """
-    Run one of RL Zoo's commands with our algorithms registered.
+    Run a command.
 
     :param argv: The command and its flags; by default those of the process.
     """
     args = _parser().parse_args(argv)
-    process_argv, process_path = sys.argv, list(sys.path)
-    sys.argv = [f"sb3-extra {args.command}", *args.flags]
+    process_path = list(sys.path)
     try:
         with nullcontext() if args.traceback else refusals_as_messages():
-            _run(args.command)
+            _run(args.command, args.flags)
     finally:
-        sys.argv, sys.path[:] = process_argv, process_path
+        sys.path[:] = process_path
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -73,32 +75,21 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     parser.add_argument("--traceback", action="store_true", help="show where an error was raised")
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of the commands below")
-    parser.add_argument("flags", nargs=argparse.REMAINDER, help="RL Zoo's flags for the command").required = False
+    parser.add_argument("flags", nargs=argparse.REMAINDER, help="the command's flags").required = False
     return parser
 
 
-def _run(name: str) -> None:
+def _run(name: str, words: list[str]) -> None:
     command = _COMMANDS[name]
-    _require(name, () if name == "push_to_hub" and peek("--no-render") else command.needs)
-    register()
+    require_modules(name, (*_ZOO, *command.needs), command.extra)
+    # Imported here, because --help and --version need neither torch nor RL Zoo.
+    from sb3_extra.zoo._registration import add_algorithms
+    from sb3_extra.zoo._rl_zoo import run_plot_script
+
+    add_algorithms()
     if not getattr(sys.flags, "safe_path", False):  # As ``python -m`` does, for the user's envs and configs.
         sys.path.insert(0, os.getcwd())
-    import_packages(peek("--gym-packages", nargs="*") or [])  # Before --algo is parsed: one may register a name.
-    if name in ("enjoy", "record_video", "record_training"):
-        _default_to_the_training_folder()
     if command.module is None:
-        import_module("sb3_extra.zoo._commands.scripts").run_script(name)
+        run_plot_script(name, words)
     else:
-        getattr(import_module(f"sb3_extra.zoo.{command.module}"), name)()
-
-
-def _require(command: str, needs: tuple[str, ...]) -> None:
-    if missing := ", ".join(module for module in (*_ZOO, *needs) if find_spec(module) is None):
-        raise UsageError(f'{command} needs {missing}. Install with: pip install "sb3_extra[{_EXTRAS[needs]}]"')
-
-
-def _default_to_the_training_folder() -> None:
-    """Zoo trains into logs/ but plays from its collection of trained agents, which has none of ours."""
-    algo = peek("--algo")
-    if is_ours(algo) and not Path("rl-trained-agents", algo).is_dir():
-        sys.argv[1:1] = ["--folder", "logs"]  # The user's own --folder comes later, and wins.
+        getattr(import_module(f"sb3_extra.zoo.{command.module}"), name)(words)

@@ -291,7 +291,7 @@ def test_a_save_that_ends_at_a_rename_leaves_the_old_checkpoint_or_the_new(comma
 
 
 def test_resume_goes_back_one_checkpoint_for_its_buffer_and_keeps_its_periods_and_clock(command, monkeypatch):
-    from sb3_extra.zoo._logs.checkpoints import periodic_models, read_moment
+    from sb3_extra.zoo._logs.checkpoints import periodic_models, read_checkpoint
 
     monkeypatch.setattr("sb3_extra.zoo._training.run.cpu_seconds", lambda: 1.0)
     run = run_folder("acer")
@@ -303,7 +303,7 @@ def test_resume_goes_back_one_checkpoint_for_its_buffer_and_keeps_its_periods_an
         printed = command(f"resume {run}")
         assert f"Resuming at timestep {start}" in printed and "Loading replay buffer" in printed
     assert list(periodic_models(run)) == [48, 96]
-    assert read_moment(run / "CartPole-v1.zip").cpu_seconds == 3
+    assert read_checkpoint(run / "CartPole-v1.zip").cpu_seconds == 3
 
 
 def test_sigterm_after_the_last_step_saves_a_finished_run(command, monkeypatch):

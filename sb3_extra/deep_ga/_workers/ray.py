@@ -1,4 +1,4 @@
-"""Workers as Ray actors. No other module imports Ray."""
+"""Workers as Ray actors, and joining a cluster."""
 
 import os
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ class RayBackend:
             raise ValueError(f"ray_address={address!r} was given, but this process is already connected to Ray")
         try:
             if self._owns_connection:
-                _connect(address or os.environ.get("RAY_ADDRESS") or "local", n_workers)
+                connect(address or os.environ.get("RAY_ADDRESS") or "local", n_workers)
             self._actor_class: Any = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(Worker)
         except BaseException:
             self.close()
@@ -73,7 +73,7 @@ class RayBackend:
             ray.shutdown()
 
 
-def _connect(address: str, n_workers: int) -> None:
+def connect(address: str, n_workers: int) -> None:
     options = {"num_cpus": n_workers, "include_dashboard": False, **NO_ACCELERATORS} if address == "local" else {}
     with on_loopback() if address.partition(":")[0] in ("local", "localhost", "127.0.0.1") else nullcontext():
         ray.init(address, **options)

@@ -1,7 +1,6 @@
 """The config key ``batched``: one simulator for all of a run's envs, in place of a Python env for each."""
 
 import os
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -10,6 +9,7 @@ from typing import Any, NoReturn
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.arguments import one_of
 from sb3_extra.vec_env import BatchedVecEnv
@@ -50,37 +50,34 @@ class Batching:
             raise UsageError(f"batched: Gymnasium has no vectorised {env_id}; try envpool, or leave batched out")
         return cls(library, env_id)
 
-    def playing_class(self, options: dict[str, Any], limit: int | None) -> Callable[..., Any] | None:
-        """Return the ``vec_env_cls`` that goes with these other ``options`` of Zoo's ``create_test_env``."""
-        env_kwargs = {"render_mode": "human" if options.get("should_render", True) else None, **options["env_kwargs"]}
-        if env_kwargs["render_mode"] is None:
-            del env_kwargs["render_mode"]
-        elif self.library == "gymnasium":
-            if is_atari(gym.spec(self.env_id)):
-                raise UsageError("ALE's batched simulator cannot render; play with enjoy --no-render")
-            return options.get("vec_env_cls")  # The single env is the same one, and can open a window.
-        elif env_kwargs["render_mode"] == "human":
-            make = self.vec_env_class({**env_kwargs, "render_mode": "rgb_array"}, options.get("log_dir"), limit)
-            return lambda env_functions, **_: Window(make(env_functions))
-        return self.vec_env_class(env_kwargs, options.get("log_dir"), limit)
-
-    def vec_env_class(
-        self, env_kwargs: dict[str, Any], log_dir: str | None = None, limit: int | None = None, **monitor_kwargs: Any
-    ) -> Any:
+    def make(
+        self,
+        n_envs: int,
+        env_kwargs: dict[str, Any],
+        monitor_dir: str | None = None,
+        limit: int | None = None,
+        **monitor_kwargs: Any,
+    ) -> VecEnv:
         """
-        Return a stand-in for the VecEnv class that Zoo calls with a function for each env. It only counts them.
+        Return the simulator as a VecEnv.
 
-        :param log_dir: Where to write the one monitor file, if anywhere.
+        :param monitor_dir: Where to write the one monitor file, if anywhere.
         :param limit: Where to cut an episode, if the env's own limit is not sooner.
         """
-        filename = None if log_dir is None else os.path.join(log_dir, "0")
+        has_window = env_kwargs.get("render_mode") == "human"
+        given = {**env_kwargs, "render_mode": "rgb_array"} if has_window else dict(env_kwargs)
+        simulator, preprocessing = self._simulator(gym.spec(self.env_id), n_envs, given, limit)
+        filename = None if monitor_dir is None else os.path.join(monitor_dir, "0")
+        env = BatchedVecEnv(simulator, filename, **preprocessing, **monitor_kwargs)
+        return Window(env) if has_window else env
 
-        def make(env_functions: Sequence[Any], **_: Any) -> BatchedVecEnv:
-            spec, n_envs = gym.spec(self.env_id), len(env_functions)
-            env, preprocessing = self._simulator(spec, n_envs, dict(env_kwargs), limit)
-            return BatchedVecEnv(env, filename, **preprocessing, **monitor_kwargs)
-
-        return make
+    def for_rendering(self) -> "Batching | None":
+        """Return the batching that can be shown. None stands for Gymnasium's single env, which is the same task."""
+        if self.library == "envpool":
+            return self
+        if is_atari(gym.spec(self.env_id)):
+            raise UsageError("ALE's batched simulator cannot render; play with enjoy --no-render")
+        return None
 
     def _simulator(
         self, spec: EnvSpec, n_envs: int, given: dict[str, Any], limit: int | None

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 
-from rl_zoo3.exp_manager import ExperimentManager
-
 from sb3_extra.zoo._catalog import borrowed_configs, built_in_name, is_ours, shipped_config, zoo_config
 from sb3_extra.zoo._config.file import Entry, entry_names, read_entry
 from sb3_extra.zoo._errors import UsageError, describe
+from sb3_extra.zoo._logs.folders import is_record, read_record
+from sb3_extra.zoo._rl_zoo import is_atari
 
 
 def config_of(algo: str, conf_file: str | None = None) -> str:
@@ -35,17 +35,20 @@ def find_entry(algo: str, env_id: str, conf_file: str | None = None, settings: C
     :param settings: Keys that belong inside an entry, and would be ignored outside one.
     """
     config = config_of(algo, conf_file)
-    names, path = [env_id, "atari" if ExperimentManager.is_atari(env_id) else "default"], Path(config)
+    names, path = [env_id, "atari" if is_atari(env_id) else "default"], Path(config)
     is_module = re.fullmatch(r"[\w.]+", config) and not path.is_file()
     if path.suffix == ".py" or (is_module and path.suffix.lower() not in (".yml", ".yaml")):
         return _python_entry(config, names)
+    if is_record(path):
+        return Entry(config, read_record(path), {})
     parent = built_in_name(algo)
-    if not is_ours(algo) or path not in (shipped_config(parent), zoo_config(parent)):
+    if path not in (shipped_config(parent), zoo_config(parent)):
         return read_entry(config, names, settings)
     files = [config, *map(str, borrowed_configs(parent))]
     source = next((file for name in names for file in files if name in entry_names(file)), config)
     entry = read_entry(source, names, settings)
-    if entry.name == "default" and Path(source) != zoo_config(parent):  # That one is the user's, in a Zoo checkout.
+    is_the_users = is_ours(algo) and Path(source) == zoo_config(parent)  # It can only be in a Zoo checkout.
+    if entry.name == "default" and not is_the_users:
         entry.open_keys = frozenset({"policy", "norm_obs"})
     return entry
 

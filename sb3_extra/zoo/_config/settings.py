@@ -18,7 +18,7 @@ _KEYWORDS_OR_CODE = Rule('a mapping, or text such as "dict(a=1)"', lambda value:
 _CLASSES = Rule(
     "a dotted class name, or a list of them", lambda value: not isinstance(value, int | float), optional=True
 )
-# What the manager takes for itself.
+# What the command takes for itself.
 _ZOO_RULES = {
     "n_timesteps": integer(1),
     "n_envs": integer(1),
@@ -39,7 +39,7 @@ _ZOO_RULES = {
 # Arguments of the user's own code, where quotes are the only way to say that "10" is text.
 _FOREIGN = ("env_kwargs", "env_wrapper", "vec_env_wrapper", "callback", "monitor_kwargs")
 _SB3_EXTRACTOR = ("features_dim", "cnn_output_dim", "normalized_image")
-_SET_BY_FLAG = {
+SET_BY_FLAG = {
     "env": "--env",
     "seed": "--seed",
     "device": "--device",
@@ -48,7 +48,11 @@ _SET_BY_FLAG = {
 }
 
 
-def setting_names(algorithm: type[ExtraAlgorithm]) -> set[str]:
+#: The keys that are no arguments of an algorithm's constructor.
+COMMAND_KEYS = frozenset({*_ZOO_RULES, "noise_type", "noise_std"} - {"policy_kwargs"})
+
+
+def setting_names(algorithm: type) -> set[str]:
     return {name for name in (*keywords_of(algorithm), *_ZOO_RULES) if not name.startswith("_")}
 
 
@@ -70,8 +74,8 @@ def checked_settings(entry: Entry, algorithm: type[ExtraAlgorithm]) -> dict[str,
     known = setting_names(algorithm)
     settings = {}
     for key, value in entry.values.items():
-        if key in _SET_BY_FLAG:
-            raise entry.error(key, f"a config cannot set this; use {_SET_BY_FLAG[key]}")
+        if key in SET_BY_FLAG:
+            raise entry.error(key, f"a config cannot set this; use {SET_BY_FLAG[key]}")
         if key not in known:
             raise entry.error(key, f"{algorithm.__name__} has no such setting{suggestion(key, known)}")
         try:
@@ -96,6 +100,8 @@ def _checked(key: str, value: Any, algorithm: type[ExtraAlgorithm], parameters: 
         return value
     rules = {**algorithm.argument_rules, **_ZOO_RULES}
     rule = rules.get(key)
+    if rule is None and key in parameters and type(parameters[key].default) is int:  # An argument of a subclass.
+        return whole(value)
     if rule is None or (value is None and key in parameters and parameters[key].default is None):
         return value
     if rule.schedule and isinstance(value, str) and DOTTED_NAME.fullmatch(value):

@@ -1,10 +1,10 @@
 """
-A checkpoint is a model, its normalisation statistics and perhaps a replay buffer, all of one moment.
+A checkpoint is a saved model, perhaps with a replay buffer and with Zoo's file of ``VecNormalize`` statistics.
 
-They are three files, where Zoo has them, so no rename can replace them together. Instead the model's zip has one more
-member, ``moment.json``, with the digest of its statistics, and the buffer ends with the moment's name. A file of
-another moment is then never taken for the model's own. New statistics wait as ``NAME.new.pkl`` until their model is in
-place.
+Those are three files, where Zoo has them, so no rename can replace them together. Instead the model's zip has one more
+member, ``moment.json``, with the digest of its statistics, and the buffer ends with the checkpoint's name. A file of
+another checkpoint is then never taken for the model's own. New statistics wait as ``NAME.new.pkl`` until their model is
+in place.
 """
 
 import hashlib
@@ -31,6 +31,8 @@ from sb3_extra.zoo._errors import UsageError, warn
 from sb3_extra.zoo._logs.folders import subfolder_of, write_bytes
 
 BEST_MODEL = "best_model.zip"
+#: The one checkpoint that a run keeps unasked until it has finished.
+ROLLING_MODEL = "checkpoint.zip"
 FINAL_STATISTICS = "vecnormalize.pkl"
 REPLAY_BUFFER = "replay_buffer.pkl"
 _MEMBER = "moment.json"
@@ -39,7 +41,7 @@ _BUFFER_MARK = b"\nsb3_extra moment "
 
 
 @dataclass(frozen=True)
-class Moment:
+class Checkpoint:
     """
     The state of a run when a model was saved.
 
@@ -64,12 +66,12 @@ class Moment:
         return f"{self.timesteps} {self.statistics}".encode()
 
 
-def read_moment(model: Path) -> Moment:
-    """Return a model's moment, having checked that the file is whole."""
+def read_checkpoint(model: Path) -> Checkpoint:
+    """Return what a model records of its run, having checked that the file is whole."""
     with model.open("rb") as file, damage_named(model, "a saved model"), whole_archive(file) as archive:
         if _MEMBER in archive.namelist():
-            return Moment(**json.loads(archive.read(_MEMBER)))
-        return Moment(**migrations.unrecorded_checkpoint(archive))
+            return Checkpoint(**json.loads(archive.read(_MEMBER)))
+        return Checkpoint(**migrations.unrecorded_checkpoint(archive))
 
 
 def periodic_name(timesteps: int) -> str:
@@ -107,15 +109,16 @@ def digest(normalizer: VecNormalize | None) -> str | None:
 
 
 def _statistics_name(model: Path) -> str:
-    return f"{model.stem}.pkl" if model.name == BEST_MODEL or _PERIODIC.fullmatch(model.name) else FINAL_STATISTICS
+    has_own_name = model.name in (BEST_MODEL, ROLLING_MODEL) or _PERIODIC.fullmatch(model.name)
+    return f"{model.stem}.pkl" if has_own_name else FINAL_STATISTICS
 
 
-def save_model(model: BaseAlgorithm, moment: Moment, path: Path, subfolder: Path) -> None:
+def save_model(model: BaseAlgorithm, checkpoint: Checkpoint, path: Path, subfolder: Path) -> None:
     """Save a model with its statistics. Whenever that fails, ``path`` is the old model or the new, with its own."""
     content = io.BytesIO()
     model.save(content)
     with zipfile.ZipFile(content, "a") as archive:
-        archive.writestr(_MEMBER, json.dumps(asdict(moment)))
+        archive.writestr(_MEMBER, json.dumps(asdict(checkpoint)))
     statistics = subfolder / _statistics_name(path)
     waiting = statistics.with_suffix(".new.pkl")
     if (normalizer := model.get_vec_normalize_env()) is not None:
@@ -127,19 +130,20 @@ def save_model(model: BaseAlgorithm, moment: Moment, path: Path, subfolder: Path
 
 def find_statistics(model: Path) -> Path | None:
     """Return the file with a model's statistics, or None if it has none. Refuse a model whose own are lost."""
-    moment, name = read_moment(model), _statistics_name(model)
-    if not moment.is_recorded:
+    checkpoint, name = read_checkpoint(model), _statistics_name(model)
+    if not checkpoint.is_recorded:
         return _statistics_by_name(model)
-    if moment.statistics is None:
+    if checkpoint.statistics is None:
         return None
     # The subfolder is named after the env that the model was trained on, which -i may change.
     for path in sorted(model.parent.glob("*/*.pkl"), key=lambda path: not path.name.startswith(name[:-3])):
-        if re.match(r"(vecnormalize|best_model|rl_model_\d+_steps)\.", path.name):
+        if re.match(r"(vecnormalize|best_model|checkpoint|rl_model_\d+_steps)\.", path.name):
             with suppress(Exception):  # A damaged file is not the one.
-                if digest(pickle.loads(path.read_bytes())) == moment.statistics:
+                if digest(pickle.loads(path.read_bytes())) == checkpoint.statistics:
                     return path
     expected = (subfolder_of(model.parent) or model.parent / "ENV") / name
-    raise UsageError(f"{model} has no normalisation statistics: {expected} is missing, damaged or of another moment")
+    cause = f"{expected} is missing, damaged or of another checkpoint"
+    raise UsageError(f"{model} has no normalisation statistics: {cause}")
 
 
 def _statistics_by_name(model: Path) -> Path | None:
@@ -147,14 +151,14 @@ def _statistics_by_name(model: Path) -> Path | None:
     folders = [subfolder] if (subfolder := subfolder_of(model.parent)) else folders
     found = migrations.unrecorded_statistics(model, folders)
     if found is not None and found.name == FINAL_STATISTICS != _statistics_name(model):
-        warn(f"{model} has no statistics of its own; using {found}, which may be of another moment")
+        warn(f"{model} has no statistics of its own; using {found}, which may be of another checkpoint")
     return found
 
 
 def is_whole(model: Path, normalized: bool) -> bool:
     """Tell whether a model and, if the run is ``normalized``, its own statistics are there and undamaged."""
     try:
-        if read_moment(model).is_recorded:
+        if read_checkpoint(model).is_recorded:
             find_statistics(model)
         elif normalized and not any(model.parent.glob(f"*/{_statistics_name(model)}")):
             raise UsageError(f"{model} has no statistics of its own")
@@ -178,19 +182,25 @@ def clear_up(subfolder: Path) -> None:
         partial.unlink()
 
 
-def save_buffer(model: Any, moment: Moment, run: Path) -> None:
+def remove_rolling(subfolder: Path) -> None:
+    model = subfolder.parent / ROLLING_MODEL
+    model.unlink(missing_ok=True)
+    (subfolder / _statistics_name(model)).unlink(missing_ok=True)
+
+
+def save_buffer(model: Any, checkpoint: Checkpoint, run: Path) -> None:
     """Replace the run's replay buffer: they are large, so only one is kept."""
     with safe_writer(run / REPLAY_BUFFER, "pkl") as file:
         model.save_replay_buffer(file)
-        file.write(_BUFFER_MARK + moment.name)  # Neither pickle nor zipfile minds what follows its data.
+        file.write(_BUFFER_MARK + checkpoint.name)  # Neither pickle nor zipfile minds what follows its data.
 
 
 def has_buffer(model: Path) -> bool:
-    """Tell whether the replay buffer beside a model is of the model's moment, as far as either says."""
-    path, moment = model.with_name(REPLAY_BUFFER), read_moment(model)
+    """Tell whether the replay buffer beside a model was saved with it, as far as either says."""
+    path, checkpoint = model.with_name(REPLAY_BUFFER), read_checkpoint(model)
     if not path.is_file():
         return False
     with path.open("rb") as file:
         file.seek(max(os.path.getsize(path) - 200, 0))
         _, mark, name = file.read().rpartition(_BUFFER_MARK)
-    return name == moment.name if mark else not moment.is_recorded
+    return name == checkpoint.name if mark else not checkpoint.is_recorded

@@ -4,6 +4,7 @@ import os
 import pickle
 import re
 import sys
+import time
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,7 +16,10 @@ import cloudpickle
 import yaml
 
 from sb3_extra.saving.files import damage_named, safe_writer
+from sb3_extra.zoo._credentials import without_credentials
 from sb3_extra.zoo._errors import UsageError, warn
+
+_RECORD_START = re.compile(rb"(#.*\n)*!!python/object/apply:collections\.OrderedDict")
 
 
 def numbered(parent: Path, name: str) -> dict[int, Path]:
@@ -36,16 +40,25 @@ def claim(parent: Path, name: str) -> Path:
 
 
 @contextmanager
-def locked(subfolder: Path) -> Iterator[None]:
-    """Keep other processes from training in a run. The system frees the lock of a process that is killed."""
-    with (subfolder / ".lock").open("ab") as file:
-        try:
-            _lock(file.fileno())
-        except (BlockingIOError, PermissionError):
-            raise UsageError(f"{subfolder.parent} is in use: its run is still training") from None
-        except OSError:  # Some network file systems have no locks.
-            pass
+def locked(folder: Path, busy_message: str, wait_seconds: float = 0.0) -> Iterator[None]:
+    """Keep other processes out of a folder. The system frees the lock of a process that is killed."""
+    deadline = time.monotonic() + wait_seconds
+    with (folder / ".lock").open("ab") as file:
+        while _is_held_elsewhere(file.fileno()):
+            if time.monotonic() >= deadline:
+                raise UsageError(busy_message)
+            time.sleep(0.2)
         yield
+
+
+def _is_held_elsewhere(descriptor: int) -> bool:
+    try:
+        _lock(descriptor)
+    except (BlockingIOError, PermissionError):
+        return True
+    except OSError:  # Some network file systems have no locks.
+        pass
+    return False
 
 
 def _lock(descriptor: int) -> None:
@@ -71,15 +84,36 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def record_text(values: Mapping[str, Any]) -> str:
+    """Spell flags or settings as Zoo does, without credentials. Functions and classes need no module to be read."""
+    public = without_credentials(dict(values))
+    return yaml.dump(OrderedDict((key, _portable(public[key])) for key in sorted(public)))
+
+
 def write_record(path: Path, values: Mapping[str, Any]) -> None:
-    """Write flags or settings as Zoo does, but so that functions and classes without a module can be read back."""
-    write_bytes(path, yaml.dump(OrderedDict((key, _portable(value)) for key, value in values.items())).encode())
+    write_bytes(path, record_text(values).encode())
+
+
+def is_record(path: Path) -> bool:
+    """Tell whether a file is a run's ``config.yml``, whose settings are in no named entry."""
+    with suppress(OSError), path.open("rb") as file:
+        return _RECORD_START.match(file.read(4096)) is not None
+    return False
 
 
 def read_record(path: Path) -> dict[str, Any]:
     content = path.read_bytes()
     with damage_named(path, "readable without a module that the run used"):
         return dict(yaml.unsafe_load(content))
+
+
+def record_beside(model: Path, name: str) -> dict[str, Any] | None:
+    """Return ``config.yml`` or ``args.yml`` of the run that saved a model, or None if it is missing or unreadable."""
+    subfolder = subfolder_of(model.parent)
+    try:
+        return None if subfolder is None else read_record(subfolder / name)
+    except (FileNotFoundError, ValueError):  # It may name a module that is gone, which the model itself does not need.
+        return None
 
 
 class _Pickled:

@@ -1,94 +1,190 @@
-"""The env that a saved model plays in."""
+"""A run's envs, in Zoo's order of wrappers: for training, evaluation, workers and playing alike."""
 
-import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from rl_zoo3.utils import create_test_env
-from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
-from stable_baselines3.common.env_util import unwrap_wrapper
-from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecNormalize,
+    VecTransposeImage,
+    is_vecenv_wrapped,
+    unwrap_vec_normalize,
+)
 
+from sb3_extra.vec_env import ParallelVecEnv
+from sb3_extra.zoo._config.arguments import Blame, blaming, evaluated
 from sb3_extra.zoo._config.batched import Batching
-from sb3_extra.zoo._config.settings import episode_limit, wrappers_of
 from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._logs.checkpoints import find_statistics
+from sb3_extra.zoo._playing.limit import EpisodeLimit
+from sb3_extra.zoo._rl_zoo import chosen_vec_env_class, get_wrapper_class, logs_success
+
+_VEC_ENVS = {"dummy": DummyVecEnv, "subproc": SubprocVecEnv, "parallel": ParallelVecEnv}
+_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-class EpisodeLimit(gym.Wrapper):
+@dataclass(frozen=True)
+class EnvRecipe:
     """
-    Cuts the episodes of the ``Monitor`` further in, counting the policy's steps as the GA does, and enters them there.
+    All that it takes to make a run's envs. It can be sent to another process.
 
-    Those are the episodes that are scored: whole games, also where a wrapper ends an episode with each life.
+    :param normalize: The arguments of the ``VecNormalize`` that the key ``normalize`` asks for, or None.
+    :param statistics: The file that the outermost ``VecNormalize`` starts from, if any.
+    :param limit: Where to cut an episode, if the env's own limit is not sooner.
+    :param is_frozen: Whether statistics stay as they are and rewards are left unscaled, as a score needs.
     """
 
-    def __init__(self, env: gym.Env, limit: int) -> None:
-        super().__init__(env)
-        self._limit, self._steps = limit, 0
-        self._monitor: Any = unwrap_wrapper(env, Monitor)
+    spec: EnvSpec
+    env_kwargs: dict[str, Any]
+    monitor_kwargs: dict[str, Any]
+    env_wrapper: Callable[..., Any] | None
+    vec_env_wrapper: Callable[..., Any] | None
+    normalize: dict[str, Any] | None
+    frame_stack: int | None
+    batching: Batching | None
+    vec_env: str = "dummy"
+    statistics: Path | None = None
+    limit: int | None = None
+    is_frozen: bool = False
 
-    def reset(self, **kwargs: Any) -> Any:
-        rewards = self._monitor.rewards
-        result = self.env.reset(**kwargs)
-        if self._monitor.rewards is not rewards:  # After a lost life, the reset does not reach it.
-            self._steps = 0
-        return result
+    @classmethod
+    def of(cls, env_id: str, settings: dict[str, Any], blame: Blame, **options: Any) -> "EnvRecipe":
+        """Read the env's keys of a run's settings. ``options`` are the fields that have defaults."""
+        wrappers = {}
+        for key in ("env_wrapper", "vec_env_wrapper"):
+            with blaming(blame, key, settings.get(key)):
+                wrappers[key] = get_wrapper_class(settings, key)
+        with blaming(blame, "monitor_kwargs", settings.get("monitor_kwargs")):
+            monitor_kwargs = dict(evaluated(settings.get("monitor_kwargs")) or {})
+        with blaming(blame, "normalize", settings.get("normalize")):
+            normalize = _normalize_arguments(settings)
+        if logs_success(env_id, bool(monitor_kwargs)):
+            monitor_kwargs = {"info_keywords": ("is_success",)}
+        return cls(
+            gym.spec(env_id),
+            settings.get("env_kwargs") or {},
+            monitor_kwargs,
+            **wrappers,
+            normalize=normalize,
+            frame_stack=settings.get("frame_stack"),
+            batching=Batching.of(settings, env_id),
+            **options,
+        )
 
-    def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._steps += 1
-        monitor = self._monitor
-        if self._steps >= self._limit and not monitor.needs_reset:
-            if (lives := unwrap_wrapper(self.env, EpisodicLifeEnv)) is not None:
-                vars(lives)["was_real_done"] = True  # Or its reset would go on with this game.
-            monitor.needs_reset, seconds = True, round(time.time() - monitor.t_start, 6)
-            episode = {"r": round(sum(monitor.rewards), 6), "l": len(monitor.rewards), "t": seconds}
-            if monitor.results_writer is not None:
-                monitor.results_writer.write_row(episode)
-            truncated, info = True, {**info, "episode": episode}
-        return observation, reward, terminated, truncated, info
+    def rendering(self, render_mode: str) -> "EnvRecipe":
+        batching = self.batching and self.batching.for_rendering()
+        return replace(self, env_kwargs={**self.env_kwargs, "render_mode": render_mode}, batching=batching)
+
+    def observation_space(self) -> spaces.Space:
+        """Return the observation space of one env inside ``env_wrapper``."""
+        if self.batching is not None:
+            env: Any = self.batching.make(1, self.env_kwargs)
+        else:
+            env = self._wrapped(self.spec.make(**self.env_kwargs))
+        with closing(env):
+            return env.observation_space
+
+    def make(self, n_envs: int, seed: int | None, monitor_dir: str | None = None) -> VecEnv:
+        gym.registry.setdefault(self.spec.id, self.spec)  # A worker has not imported --gym-packages.
+        env = self._base(n_envs, seed, monitor_dir)
+        if self.vec_env_wrapper is not None:
+            env = self.vec_env_wrapper(env)
+        env = self._normalized(env)
+        if self.frame_stack:
+            env = VecFrameStack(env, self.frame_stack)
+        if not is_vecenv_wrapped(env, VecTransposeImage) and _has_channels_last(env.observation_space):
+            env = VecTransposeImage(env)
+        return env
+
+    def _base(self, n_envs: int, seed: int | None, monitor_dir: str | None) -> VecEnv:
+        if self.batching is not None:
+            if monitor_dir is not None:
+                Path(monitor_dir).mkdir(parents=True, exist_ok=True)
+            env = self.batching.make(n_envs, self.env_kwargs, monitor_dir, self.limit, **self.monitor_kwargs)
+            env.seed(seed)
+            return env
+        return make_vec_env(
+            self.spec.make,
+            n_envs,
+            seed,
+            monitor_dir=monitor_dir,
+            wrapper_class=self._wrapped,
+            env_kwargs=self.env_kwargs,
+            vec_env_cls=chosen_vec_env_class() or _VEC_ENVS[self.vec_env],
+            monitor_kwargs=self.monitor_kwargs,
+        )
+
+    def _wrapped(self, env: gym.Env) -> gym.Env:
+        if self.env_wrapper is not None:
+            env = self.env_wrapper(env)
+        if chosen_vec_env_class() is None:
+            _require_numbers(env.observation_space, self.spec.id)
+        return env if self.limit is None else EpisodeLimit(env, self.limit)
+
+    def _normalized(self, env: VecEnv) -> VecEnv:
+        if self.statistics is not None:
+            env = self._with_statistics(env)
+        elif self.normalize is not None:
+            env = VecNormalize(env, **self.normalize)
+        if self.is_frozen:
+            for normalizer in normalizers_in(env):
+                normalizer.training = normalizer.norm_reward = False
+        return env
+
+    def _with_statistics(self, env: VecEnv) -> VecEnv:
+        """The config decides the two switches: a file from the Hub was saved with both off."""
+        wrapper = unwrap_vec_normalize(env) if self.normalize is None else None
+        if wrapper is None:
+            wrapper = env = VecNormalize.load(str(self.statistics), env)
+            switches = {"training": True, "norm_reward": wrapper.norm_reward, **(self.normalize or {})}
+        else:
+            switches = {"training": wrapper.training, "norm_reward": wrapper.norm_reward}
+            vars(wrapper).update(vars(VecNormalize.load(str(self.statistics), wrapper.venv)))
+        wrapper.training, wrapper.norm_reward = switches["training"], switches["norm_reward"]
+        return env
 
 
-def with_statistics(env: VecEnv, statistics: Path, normalize: bool) -> tuple[VecEnv, VecNormalize]:
-    """
-    Return the env under saved statistics, and the normaliser that holds them.
-
-    :param normalize: Whether the config sets that key. If not, they are those of a normaliser in ``vec_env_wrapper``.
-    """
-    wrapper = None if normalize else unwrap_vec_normalize(env)
-    if wrapper is None:
-        normalizer = VecNormalize.load(str(statistics), env)
-        return normalizer, normalizer
-    vars(wrapper).update(vars(VecNormalize.load(str(statistics), wrapper.venv)))
-    return env, wrapper
+def normalizers_in(env: Any) -> Iterator[VecNormalize]:
+    """Yield each ``VecNormalize``, from the outside in."""
+    while isinstance(env, VecEnvWrapper):
+        if isinstance(env, VecNormalize):
+            yield env
+        env = env.venv
 
 
-def playing_env(model: Path, env_id: str, hyperparams: dict[str, Any], *, limit: bool = True, **options: Any) -> VecEnv:
-    """
-    Return the env to play a saved model in, with the model's own statistics.
+def _normalize_arguments(settings: dict[str, Any]) -> dict[str, Any] | None:
+    asked = settings.get("normalize")
+    if not isinstance(asked, str | dict):
+        arguments = {} if asked else None
+    elif not isinstance(arguments := evaluated(asked), dict):
+        raise TypeError("it must be true, false, or arguments for VecNormalize")
+    if arguments is not None and "gamma" in settings:
+        return {**arguments, "gamma": settings["gamma"]}
+    return arguments
 
-    :param hyperparams: The run's settings, as Zoo's ``get_saved_hyperparams`` gives them.
-    :param limit: Whether to cut episodes at the GA's ``max_episode_steps``, unless ``env_kwargs`` set a limit.
-    :param options: For Zoo's ``create_test_env``.
-    """
-    hyperparams = dict(hyperparams)
-    # Only enjoy reads the config's env_kwargs by itself.
-    options["env_kwargs"] = {**hyperparams.get("env_kwargs", {}), **(options.get("env_kwargs") or {})}
-    steps = episode_limit(hyperparams, options["env_kwargs"]) if limit else None
-    if (batching := Batching.of(hyperparams, env_id)) is not None:
-        options["vec_env_cls"] = batching.playing_class(options, steps)
-    if steps is not None:
-        hyperparams["env_wrapper"] = [*wrappers_of(hyperparams, "env_wrapper"), {EpisodeLimit: {"limit": steps}}]
-    statistics = find_statistics(model)
-    if statistics is None and hyperparams.get("normalize"):
-        raise UsageError(f"{model} has no normalisation statistics, although its config.yml says normalize")
-    # Zoo's last two wrappers are put on here: it takes a folder of statistics, and knows only one name in it.
-    options.update(hyperparams=hyperparams, stats_path=None)
-    env = create_test_env(env_id, **options)
-    if statistics is not None:
-        print(f"Normalisation statistics: {statistics}")
-        env, normalizer = with_statistics(env, statistics, bool(hyperparams.get("normalize")))
-        normalizer.training = normalizer.norm_reward = False
-    return VecFrameStack(env, hyperparams["frame_stack"]) if hyperparams.get("frame_stack") else env
+
+def _has_channels_last(space: spaces.Space) -> bool:
+    parts: Any = space.values() if isinstance(space, spaces.Dict) else [space]
+    return any(is_image_space(part) and not is_image_space_channels_first(part) for part in parts)
+
+
+def _require_numbers(space: spaces.Space, env_id: str, name: str = "observation") -> None:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            _require_numbers(part, env_id, f"{name}[{key!r}]")
+    elif not isinstance(space, _ARRAY_SPACES):
+        raise UsageError(
+            f"{env_id}: {name} is a {type(space).__name__}, which no policy can read. Encode it as numbers, or leave "
+            "it out with the env_wrapper gymnasium.wrappers.FilterObservation"
+        )

@@ -1,47 +1,23 @@
-"""Evaluation episodes: during training, in a search, and for a study's scores."""
+"""The evaluations of a run or of a trial, while it trains."""
 
 import io
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from optuna import Trial
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
 from sb3_extra.deep_ga import DeepGA
 from sb3_extra.saving.files import damage_named
 from sb3_extra.zoo._logs.checkpoints import learned_numbers
 from sb3_extra.zoo._logs.folders import write_bytes
-from sb3_extra.zoo._playing.masking import acting_in
+from sb3_extra.zoo._playing.episodes import Episodes, Step, play_episodes
 
 
-class Episodes(NamedTuple):
-    returns: list[float]
-    lengths: list[int]
-    #: Empty unless the env reports ``is_success``.
-    successes: list[bool]
-
-
-def play_episodes(
-    model: BaseAlgorithm, env: VecEnv, n_episodes: int, deterministic: bool, on_step: Callable[[], None] = lambda: None
-) -> Episodes:
-    successes = []
-
-    def watch(step: dict[str, Any], _globals: dict[str, Any]) -> None:
-        on_step()
-        if step["done"] and step["info"].get("is_success") is not None:
-            successes.append(step["info"]["is_success"])
-
-    player = acting_in(env, model)
-    played: Any = evaluate_policy(player, env, n_episodes, deterministic, callback=watch, return_episode_rewards=True)
-    return Episodes(played[0], played[1], successes)
-
-
-class Evaluation(EvalCallback):
+class RunEvaluation(EvalCallback):
     """
     SB3's callback, but its file is never half written, it can go on after a stop, and it plays an elite only once.
 
@@ -54,7 +30,7 @@ class Evaluation(EvalCallback):
         eval_env: VecEnv,
         *,
         save_best: Callable[[float], object] | None = None,
-        on_step: Callable[[], None] = lambda: None,
+        on_step: Callable[[Step], None] = lambda step: None,
         **kwargs: Any,
     ) -> None:
         super().__init__(eval_env, **kwargs)
@@ -152,8 +128,8 @@ class Evaluation(EvalCallback):
         write_bytes(path, content.getvalue())
 
 
-class TrialEvaluation(Evaluation):
-    """Reports each evaluation to Optuna, and ends a trial that it prunes. Takes the place of Zoo's."""
+class TrialEvaluation(RunEvaluation):
+    """Reports each evaluation to Optuna, and ends a trial that it prunes."""
 
     def __init__(self, eval_env: VecEnv, trial: Trial, verbose: int = 0, **kwargs: Any) -> None:
         super().__init__(eval_env, verbose=verbose, **kwargs)

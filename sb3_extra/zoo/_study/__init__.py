@@ -1,1 +1,1 @@
-"""``sb3-extra compare``: train a matrix of runs, score them, and report."""
+"""``compare`` and ``tune``: train many runs, each in a process of its own, score them, and report."""

@@ -2,66 +2,86 @@
 
 import csv
 import io
+import json
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.zoo._credentials import without_credentials
+from sb3_extra.zoo._logs.checkpoints import FINAL_STATISTICS
 from sb3_extra.zoo._logs.folders import write_bytes
+from sb3_extra.zoo._markdown import table, text
 from sb3_extra.zoo._study.curves import Line, draw
-from sb3_extra.zoo._study.jobs import Result
-from sb3_extra.zoo._study.markdown import table, text
-from sb3_extra.zoo._study.runner import Outcome
+from sb3_extra.zoo._study.differences import differences_table
+from sb3_extra.zoo._study.runner import RunOutcome
+from sb3_extra.zoo._study.runs import RunResult, RunSpec
 from sb3_extra.zoo._study.statistics import Estimate, decimals, estimate, interquartile_mean
 
-_CURVES = "curves.png"
+_CURVES, _COLOUR_ORDER = "curves.png", ".colours.json"
 _METHOD = (
-    "A run's score is its final model's mean return over {n_episodes} fresh episodes. The brackets are 95% bootstrap "
-    "intervals over seeds; with fewer than about ten seeds they are too narrow. The interquartile mean (IQM) leaves "
-    "out the best and the worst quarter of the seeds, so below four it is the mean. Timesteps and CPU time are those "
-    "of a run, start-up and evaluations included."
+    "A run's score is its final model's mean return over {n_episodes} whole episodes, with {actions}. Training did not "
+    "use their env seeds, which are the same for every algorithm.\n\n"
+    "The brackets are 95% bootstrap intervals over seeds; with fewer than about ten seeds they are too narrow. The "
+    "interquartile mean (IQM) leaves out the best and the worst quarter of the seeds, so below four it is the mean. "
+    "Timesteps and CPU time are those of a run, start-up and evaluations included."
 )
 
-Cells = dict[str, dict[str, list[Result]]]
+#: The finished runs by env and by name.
+Cells = dict[str, dict[str, list[RunResult]]]
 
 
-def write_study(outcomes: list[Outcome], folder: Path, command: str) -> str:
-    """Write the scores, the curves and the report, and return the report's tables."""
+def write_study(
+    outcomes: list[RunOutcome], folder: Path, command: str, title: str = "Study", lead: str = "", end: str = ""
+) -> str:
+    """
+    Write the scores, the curves and the report, and return the report's tables of scores.
+
+    :param lead: Markdown to put before the scores.
+    :param end: Markdown to put after the curves.
+    """
     cells: Cells = {}
-    for job, result, *_ in outcomes:
-        cells.setdefault(job.env, {}).setdefault(job.algo, []).extend([result] if result else [])
+    for spec, result, *_ in outcomes:
+        cells.setdefault(spec.env, {}).setdefault(spec.name, []).extend([result] if result else [])
     write_bytes(folder / "scores.csv", _scores(outcomes, folder).encode())
-    tables = "\n\n".join(f"## {text(env)}\n\n{_env_table(row)}" for env, row in cells.items())
-    blocks = [
-        "# Study",
-        f"    {' '.join(command.split())}",
-        tables,
-        _METHOD.format(n_episodes=outcomes[0].job.n_episodes),
-    ]
-    blocks += [*_curves(cells, folder), *_failures(outcomes, folder)]
-    write_bytes(folder / "report.md", ("\n\n".join(blocks) + "\n").encode(errors="backslashreplace"))
-    return tables
+    tables = {env: f"## {text(env)}\n\n{_env_table(row)}" for env, row in cells.items()}
+    blocks = [f"# {title}", _code_line(command), lead]
+    for env, scores in tables.items():
+        finished = [(spec, result) for spec, result, *_ in outcomes if spec.env == env and result is not None]
+        blocks += [scores, *_settings(finished), *_model_to_ship(finished)]
+    blocks += [*_curves(cells, folder), end, *_failures(outcomes, folder), *_method(outcomes)]
+    report = "\n\n".join(filter(None, blocks)) + "\n"
+    write_bytes(folder / "report.md", report.encode(errors="backslashreplace"))
+    return "\n\n".join(tables.values())
+
+
+def _code_line(line: str) -> str:
+    return f"    {' '.join(line.split())}"
 
 
 def _spreadsheet_text(name: str) -> str:
     return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 
-def _scores(outcomes: list[Outcome], folder: Path) -> str:
+def _scores(outcomes: list[RunOutcome], folder: Path) -> str:
     content = io.StringIO()
     writer = csv.writer(content, lineterminator="\n")
     writer.writerow(["algo", "env", "seed", "score", "std", "episodes", "timesteps", "cpu_seconds", "folder"])
-    for job, result, *_ in outcomes:
+    for spec, result, *_ in outcomes:
         if result is not None:
-            algo, env, run = map(_spreadsheet_text, [job.algo, job.env, result.folder.relative_to(folder).as_posix()])
+            run = result.folder.relative_to(folder).as_posix()
+            algo, env, run = map(_spreadsheet_text, [spec.name, spec.env, run])
             mean, std = (float(f"{each:.10g}") for each in (result.score, np.std(result.returns)))
             episodes = [mean, std, len(result.returns)]
-            writer.writerow([algo, env, job.seed, *episodes, result.timesteps, round(result.cpu_seconds, 1), run])
+            writer.writerow([algo, env, spec.seed, *episodes, result.timesteps, round(result.cpu_seconds, 1), run])
     return content.getvalue()
 
 
-def _env_table(row: dict[str, list[Result]]) -> str:
+def _env_table(row: dict[str, list[RunResult]]) -> str:
     estimates = {
         algo: [estimate([each.score for each in results], statistic) for statistic in (np.mean, interquartile_mean)]
         for algo, results in row.items()
@@ -88,25 +108,91 @@ def _shown(each: Estimate, digits: int) -> str:
     return f"{each.value:.{digits}f}{interval}"
 
 
+def _settings(finished: list[tuple[RunSpec, RunResult]]) -> Iterator[str]:
+    one_run_each = {spec.name: (spec, result.folder) for spec, result in finished}
+    if len(one_run_each) < 2:
+        return
+    yield "### Settings that differ"
+    if differences := differences_table(list(one_run_each.values())):
+        yield "A gap between two scores is one between these settings, as much as between the algorithms."
+        yield differences
+        yield "A value in brackets is the constructor's default. A dash means that the algorithm has no such setting."
+    else:
+        yield "None."
+
+
+def _model_to_ship(finished: list[tuple[RunSpec, RunResult]]) -> Iterator[str]:
+    if not finished:
+        return
+
+    def mean_of(name: str) -> float:
+        return fmean(result.score for spec, result in finished if spec.name == name)
+
+    spec, result = max(finished, key=lambda run: (mean_of(run[0].name), run[1].score))
+    yield "### The model to ship"
+    yield _code_line(str(result.folder / f"{spec.env_name}.zip"))
+    yield (
+        f"That is the best seed of {text(spec.name)}, which has the highest mean. It scored {result.score:.5g}. "
+        "It was picked by that score, so expect a little less."
+    )
+    if (result.folder / spec.env_name / FINAL_STATISTICS).exists():
+        yield f"It needs observations normalised by {text(f'{spec.env_name}/{FINAL_STATISTICS}')}, in the same folder."
+    number = result.folder.name.rpartition("_")[2]
+    run = shlex.join(["--algo", spec.algo, "--env", spec.env, "-f", str(spec.log_folder), "--exp-id", number])
+    commands = [f"enjoy {run}", f"export {run} -o policy.onnx"] if is_ours(spec.algo) else [f"enjoy {run}"]
+    yield "\n".join(_code_line(f"sb3-extra {command}") for command in commands)
+
+
 def _curves(cells: Cells, folder: Path) -> Iterator[str]:
     panels = {
-        env: [Line(algo, [each.curve for each in results]) for algo, results in row.items()]
+        env: [Line(name, [each.curve for each in results]) for name, results in row.items()]
         for env, row in cells.items()
     }
     (folder / _CURVES).unlink(missing_ok=True)
-    if draw(panels, folder / _CURVES):
+    if draw(panels, folder / _CURVES, order=_colour_order(cells, folder / _COLOUR_ORDER)):
         yield f"## Training curves\n\n![Training curves]({_CURVES})"
         yield "The return of training episodes: the mean over seeds, in a band from the worst seed to the best."
         if absent := [f"{line.name} on {env}" for env, lines in panels.items() for line in lines if line.is_silent]:
             yield f"No training episode was logged for {text(', '.join(absent))}."
 
 
-def _failures(outcomes: list[Outcome], folder: Path) -> Iterator[str]:
-    rows = [
-        [text(str(job)), text(error), text(job.log.relative_to(folder).as_posix()) if job.log.exists() else ""]
-        for job, result, error, _ in outcomes
-        if result is None
-    ]
+def _colour_order(cells: Cells, path: Path) -> list[str]:
+    """Return every name that the folder's reports have had, oldest first, so that each keeps its colour."""
+    earlier = []
+    with suppress(OSError, ValueError):
+        earlier = json.loads(path.read_bytes())
+    order = list(dict.fromkeys([*earlier, *(name for row in cells.values() for name in row)]))
+    write_bytes(path, json.dumps(order).encode())
+    return order
+
+
+def _failures(outcomes: list[RunOutcome], folder: Path) -> Iterator[str]:
+    rows = []
+    for spec, result, error, _ in outcomes:
+        if result is None:
+            output = spec.log.relative_to(folder).as_posix() if spec.log.exists() else ""
+            rows.append([text(str(spec)), text(without_credentials(error)), text(output)])
     if rows:
         yield "## Failed runs\n\nThese are in none of the figures above."
         yield table(["Run", "Cause", "Output"], rows)
+
+
+def _method(outcomes: list[RunOutcome]) -> Iterator[str]:
+    finished = [(spec, result) for spec, result, *_ in outcomes if result is not None]
+    if not finished:
+        return
+    sampled = list(dict.fromkeys(spec.env for spec, result in finished if not result.is_deterministic))
+    actions = "deterministic actions"
+    if all(spec.env in sampled for spec, _ in finished):
+        actions = "sampled actions"
+    elif sampled:
+        actions = f"sampled actions on {text(', '.join(sampled))} and deterministic ones elsewhere"
+    yield "## How the scores were made"
+    yield _METHOD.format(n_episodes=outcomes[0].spec.n_episodes, actions=actions)
+    versions: dict[str, set[str]] = {}
+    for _, result in finished:
+        for package, version in result.versions.items():
+            versions.setdefault(package, set()).add(version)
+    yield (
+        "Versions: " + text(", ".join(f"{name} {' and '.join(sorted(each))}" for name, each in versions.items())) + "."
+    )

@@ -1,42 +1,164 @@
-"""Run a study's jobs, each in a process of its own, so that no failure reaches another."""
+"""Train a study's runs, each in a process of its own, so that no failure reaches another."""
 
 import glob
 import os
 import signal
-import subprocess
 import sys
-import tempfile
 import time
+import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
-from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.monitor import load_results
 
 from sb3_extra.zoo._catalog import PARENTS
-from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._study.jobs import Job, Result
+from sb3_extra.zoo._errors import UsageError, require_modules
+from sb3_extra.zoo._logs.folders import claim
+from sb3_extra.zoo._rl_zoo import ALGOS
+from sb3_extra.zoo._study.processes import Launch, Process, start_process
+from sb3_extra.zoo._study.runs import Located, RunIndex, RunResult, RunSpec
+from sb3_extra.zoo._study.worker import Order
 from sb3_extra.zoo._training.stopping import handling_stops
 
-_THREAD_VARIABLES = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]
-_NEWS_SECONDS = 60
+_POLL_SECONDS, _NEWS_SECONDS = 0.1, 60
 
 
-class Outcome(NamedTuple):
+class RunOutcome(NamedTuple):
     """
     :param error: Why there is no result.
-    :param is_new: Whether this call had anything to do for the job.
+    :param is_new: Whether this command had anything to do for the run.
     """
 
-    job: Job
-    result: Result | None
+    spec: RunSpec
+    result: RunResult | None
     error: str = ""
     is_new: bool = True
+
+
+@dataclass
+class ActiveRun:
+    spec: RunSpec
+    folder: Path
+    process: Process
+    stop_file: Path
+
+    def stop(self) -> None:
+        """Ask the run to save and end."""
+        self.stop_file.touch()
+
+    def news(self) -> str:
+        with suppress(Exception):  # The files are being written, or not yet there.
+            episodes = load_results(glob.escape(str(self.folder)))
+            recent = episodes["r"].tail(100).mean()
+            if len(episodes):
+                return f"{self.spec}: {episodes['l'].sum():,} steps in ended episodes, recent return {recent:.4g}"
+        return f"{self.spec}: starting"
+
+    def outcome(self, status: int) -> RunOutcome:
+        self.stop_file.unlink(missing_ok=True)
+        with suppress(OSError):  # Only if it is empty, because the run never began.
+            self.folder.rmdir()
+        if (result := self.spec.result(self.folder)) is not None:
+            return RunOutcome(self.spec, result)
+        if status < 0 or status == 128 + signal.SIGTERM:
+            return RunOutcome(self.spec, None, f"ended by signal {abs(status) % 128}")
+        last_line = self.spec.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return RunOutcome(
+            self.spec, None, last_line.removeprefix("sb3-extra: error: ") or f"ended with status {status}"
+        )
+
+
+class Runner:
+    """
+    A finished run is not repeated, and a stopped one is resumed. On ``close``, the runs under way save and end.
+
+    :param n_at_once: By default 1, or as many as the cluster has CPUs.
+    :param tell: Called with a line of progress now and then.
+    :param ray_address: The cluster to train on, if not this machine.
+    """
+
+    def __init__(self, n_at_once: int | None, tell: Callable[[str], None], ray_address: str | None = None) -> None:
+        self.active: list[ActiveRun] = []
+        self._tell, self._told, self._index = tell, time.monotonic(), RunIndex()
+        self._n_at_once, self._cluster = n_at_once, None
+        if ray_address is not None:
+            require_modules("--ray-address", ["ray"], "ray")
+            from sb3_extra.zoo._study.cluster import Cluster
+
+            self._cluster = Cluster(ray_address, n_at_once or 1, tell)
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.active) < (self._n_at_once or (self._cluster.n_cpus if self._cluster else 1))
+
+    def run_all(self, specs: Iterable[RunSpec]) -> Iterator[RunOutcome]:
+        """Yield each run's outcome as it comes."""
+        waiting = deque(specs)
+        while waiting or self.active:
+            while waiting and self.has_room:
+                if (outcome := self.start(waiting.popleft())) is not None:
+                    yield outcome
+            yield from self.collect()
+
+    def start(self, spec: RunSpec) -> RunOutcome | None:
+        """Start or resume a run. Return its outcome instead if it is finished, or cannot start."""
+        try:
+            located = self._index.locate(spec)
+        except UsageError as error:
+            return RunOutcome(spec, None, str(error))
+        if located.folder is not None and (result := spec.result(located.folder)) is not None:
+            return RunOutcome(spec, result, is_new=False)
+        self._tell(f"{spec}: starting" if located.folder is None else f"{spec}: going on in {located.folder}")
+        folder = located.folder or claim(spec.log_folder / spec.algo, spec.env_name)
+        launch = _launch(located, folder)
+        process = start_process(launch) if self._cluster is None else self._cluster.start(launch)
+        self.active.append(ActiveRun(spec, folder, process, launch.stop_file))
+        return None
+
+    def collect(self) -> list[RunOutcome]:
+        """Wait a little, and return the outcomes of the runs that have ended."""
+        if self.active:
+            time.sleep(_POLL_SECONDS)
+        outcomes = []
+        for run in list(self.active):
+            if (status := run.process.poll()) is not None:
+                self.active.remove(run)
+                outcomes.append(run.outcome(status))
+        if time.monotonic() - self._told > _NEWS_SECONDS:
+            self._told = time.monotonic()
+            for run in self.active:
+                self._tell(run.news())
+        return outcomes
+
+    def close(self) -> None:
+        try:
+            with handling_stops(signal.SIG_IGN):
+                for run in self.active:
+                    run.stop()
+                while self.active:
+                    self.collect()
+        finally:
+            if self._cluster is not None:
+                self._cluster.close()
+
+
+def _launch(located: Located, folder: Path) -> Launch:
+    spec = located.spec
+    algorithms: dict[str, type] = {spec.algo: ALGOS[spec.algo]} if spec.algo in PARENTS else {}
+    order = cloudpickle.dumps(Order(spec, located.key, folder, _portable_spec(spec.env), algorithms))
+    log = spec.log.absolute()
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.touch()
+    stop_file = log.with_name(f".{uuid.uuid4().hex}.stop")
+    import_path = [os.path.abspath(each) for each in sys.path]
+    return Launch(order, log, stop_file, Path.cwd(), import_path, spec.train_flags().num_threads)
 
 
 def _portable_spec(env_id: str) -> EnvSpec | None:
@@ -45,72 +167,3 @@ def _portable_spec(env_id: str) -> EnvSpec | None:
         cloudpickle.dumps(spec := gym.spec(env_id))
         return spec
     return None
-
-
-class _Worker:
-    def __init__(self, job: Job, key: str) -> None:
-        self.job, self._key = job, key
-        threads = dict.fromkeys(_THREAD_VARIABLES, str(n)) if (n := job.arguments().num_threads) > 0 else {}
-        environment = {**os.environ, **threads, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
-        algorithms = {job.algo: ALGOS[job.algo]} if job.algo in PARENTS else {}
-        job.log.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile() as order, job.log.open("ab") as log:
-            cloudpickle.dump((job, key, _portable_spec(job.env), algorithms), order)
-            order.seek(0)
-            command = [sys.executable, "-m", "sb3_extra.zoo._study.worker"]
-            self.process = subprocess.Popen(command, env=environment, stdin=order, stdout=log, stderr=log)
-
-    def news(self) -> str:
-        with suppress(Exception):  # The files are being written, or not yet there.
-            episodes = load_results(glob.escape(str(self.job.folder(self._key))))
-            recent = episodes["r"].tail(100).mean()
-            if len(episodes):
-                return f"{self.job}: {episodes['l'].sum():,} steps in ended episodes, recent return {recent:.4g}"
-        return f"{self.job}: training"
-
-    def outcome(self) -> Outcome:
-        if (result := self.job.result(self.job.folder(self._key))) is not None:
-            return Outcome(self.job, result)
-        if (status := self.process.returncode) < 0 or status == 128 + signal.SIGTERM:
-            return Outcome(self.job, None, f"ended by signal {abs(status) % 128}")
-        last_line = self.job.log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return Outcome(self.job, None, last_line.removeprefix("sb3-extra: error: ") or f"ended with status {status}")
-
-
-def run_jobs(jobs: Iterable[Job], n_at_once: int, tell: Callable[[str], None]) -> Generator[Outcome, None, None]:
-    """
-    Yield each job's outcome as it comes. A finished run is not repeated, and a stopped one is resumed.
-
-    If the generator is closed or interrupted, the runs under way save and end.
-
-    :param tell: Called with a line of progress now and then.
-    """
-    waiting, active, told = deque(jobs), list[_Worker](), time.monotonic()
-    try:
-        while waiting or active:
-            while waiting and len(active) < n_at_once:
-                job = waiting.popleft()
-                try:
-                    folder = job.folder(key := job.key())
-                except UsageError as error:
-                    yield Outcome(job, None, str(error))
-                    continue
-                if (result := job.result(folder)) is not None:
-                    yield Outcome(job, result, is_new=False)
-                    continue
-                tell(f"{job}: {'starting' if folder is None else f'going on in {folder}'}")
-                active.append(_Worker(job, key))
-            time.sleep(0.1)
-            for worker in [worker for worker in active if worker.process.poll() is not None]:
-                active.remove(worker)
-                yield worker.outcome()
-            if time.monotonic() - told > _NEWS_SECONDS:
-                told = time.monotonic()
-                for worker in active:
-                    tell(worker.news())
-    finally:
-        with handling_stops(signal.SIG_IGN):
-            for worker in active:
-                worker.process.terminate()
-            for worker in active:
-                worker.process.wait()

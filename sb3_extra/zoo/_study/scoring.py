@@ -2,73 +2,99 @@
 
 import glob
 import json
-from contextlib import closing
-from functools import partial
+import platform
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from huggingface_sb3 import EnvironmentName
-from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.utils import ALGOS, get_saved_hyperparams
 from stable_baselines3.common.monitor import load_results
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.utils import set_random_seed
 
-from sb3_extra.zoo._catalog import is_ours
+import sb3_extra
 from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._logs.checkpoints import read_moment
-from sb3_extra.zoo._logs.folders import read_record, write_bytes
-from sb3_extra.zoo._playing.device import pick_device
-from sb3_extra.zoo._playing.envs import playing_env
-from sb3_extra.zoo._playing.evaluation import play_episodes
-from sb3_extra.zoo._study.jobs import SCORE_FILE, Job
+from sb3_extra.zoo._logs.checkpoints import read_checkpoint
+from sb3_extra.zoo._logs.folders import write_bytes
+from sb3_extra.zoo._playing.episodes import Step, play_episodes
+from sb3_extra.zoo._playing.saved import SavedModel
+from sb3_extra.zoo._rl_zoo import plays_deterministically
+from sb3_extra.zoo._study.runs import SCORE_FILE, RunSpec
 
 CURVE_POINTS = 50
 # Training seeds its envs with seed, seed + 1, ...; these are far from any of them.
 FIRST_SEED = 1_000_000_000
+LONGEST_EPISODE = 1_000_000
 _SEEDS_PER_RUN = 50
+_PACKAGES = ("stable_baselines3", "sb3_contrib", "rl_zoo3", "gymnasium", "torch", "numpy")
+_SIMULATORS = ("mujoco", "box2d", "ale_py")
 
 
-def score(job: Job, folder: Path) -> None:
+def score(spec: RunSpec, folder: Path) -> None:
     """Write the final model's returns on fresh episodes, and the training curve, into the run's folder."""
-    model = folder / f"{EnvironmentName(job.env)}.zip"
-    if not (model.exists() and (end := read_moment(model)).finished):
+    model = folder / f"{spec.env_name}.zip"
+    if not (model.exists() and (end := read_checkpoint(model)).finished):
         raise UsageError("training was interrupted")
-    returns = fresh_returns(job, model)
+    deterministic = plays_deterministically(spec.env) and not spec.stochastic
+    returns = fresh_returns(spec, model, deterministic)
     if not np.isfinite(returns).all():
         raise UsageError("the final model's returns are not finite")
     episodes = load_results(glob.escape(str(folder)))
-    curve = training_curve(episodes["l"].to_numpy(float), episodes["r"].to_numpy(float), end.timesteps)
-    scored = {"model": [end.timesteps, end.wall_seconds], "returns": returns, "curve": curve}
+    scored = {
+        "model": [end.timesteps, end.wall_seconds],
+        "returns": returns,
+        "curve": training_curve(episodes["l"].to_numpy(float), episodes["r"].to_numpy(float), end.timesteps),
+        "stochastic": spec.stochastic,
+        "is_deterministic": deterministic,
+        "versions": _versions(spec.env),
+    }
     write_bytes(folder / SCORE_FILE, json.dumps(scored).encode())
 
 
-def fresh_returns(job: Job, path: Path) -> list[float]:
-    """Play one episode for each of a row of env seeds, which is the same for every algorithm."""
-    subfolder = path.parent / EnvironmentName(job.env)
-    flags, (settings, _) = read_record(subfolder / "args.yml"), get_saved_hyperparams(str(subfolder), test_mode=True)
-    if flags.get("eval_env_kwargs") or flags.get("env_kwargs"):
-        settings["env_kwargs"] = flags.get("eval_env_kwargs") or flags["env_kwargs"]
+def fresh_returns(spec: RunSpec, path: Path, deterministic: bool) -> list[float]:
+    """Play one whole episode for each of a row of env seeds, which is the same for every algorithm."""
+    flags, saved = spec.train_flags(), SavedModel.at(path, spec.algo, spec.env)
+    recipe = replace(saved.recipe(flags.env_kwargs), limit=None)
+    if env_kwargs := flags.eval_env_kwargs or saved.flags.eval_env_kwargs:
+        recipe = replace(recipe, env_kwargs=env_kwargs)
     # No more envs than training had, since a simulator may be large.
-    n_envs = max(n for n in range(1, settings.get("n_envs", 1) + 1) if job.n_episodes % n == 0)
-    # All are scored on whole episodes. The GA's own limit ends only those that might never end.
-    limit = gym.spec(job.env).max_episode_steps is None
-    options: dict[str, Any] = {"n_envs": n_envs, "should_render": False, "vec_env_cls": DummyVecEnv}
-    first_seed = FIRST_SEED + job.seed * max(_SEEDS_PER_RUN, job.n_episodes)
-    deterministic = not (ExperimentManager.is_atari(job.env) or ExperimentManager.is_minigrid(job.env))
+    n_envs = max(n for n in range(1, int(saved.record.get("n_envs", 1)) + 1) if spec.n_episodes % n == 0)
+    first_seed = FIRST_SEED + spec.seed * max(_SEEDS_PER_RUN, spec.n_episodes)
     returns: list[float] = []
-    with closing(playing_env(path, job.env, settings, limit=limit, **options)) as env:
-        needs_env = "HerReplayBuffer" in str(settings.get("replay_buffer_class"))
-        load = partial(ALGOS[job.algo].load, path, env if needs_env else None)
-        device = flags["device"] or (pick_device(partial(load, "cpu")) if is_ours(job.algo) else "auto")
-        model = load(device)
-        for offset in range(0, job.n_episodes, n_envs):
+    set_random_seed(spec.seed)
+    with saved.playing(recipe, n_envs, spec.seed, flags.device) as (model, env):
+        for offset in range(0, spec.n_episodes, n_envs):
             if env.has_attr("was_real_done"):  # Or AtariWrapper would ignore the seed, and go on with the last game.
                 env.env_method("set_wrapper_attr", "was_real_done", True)
             env.seed(first_seed + offset)
-            returns += map(float, play_episodes(model, env, n_envs, deterministic).returns)
+            returns += map(float, play_episodes(model, env, n_envs, deterministic, _EndlessGuard()).returns)
     return returns
+
+
+class _EndlessGuard:
+    """Refuses an episode that does not end, which would otherwise hang the study."""
+
+    def __init__(self) -> None:
+        self._n_steps: Counter[int] = Counter()
+
+    def __call__(self, step: Step) -> None:
+        self._n_steps[step.env_index] += 1
+        if self._n_steps[step.env_index] > LONGEST_EPISODE:
+            raise UsageError(
+                f"an episode has not ended after {LONGEST_EPISODE:,} steps; "
+                "set one limit for all algorithms with --env-kwargs max_episode_steps:N"
+            )
+
+
+def _versions(env_id: str) -> dict[str, str]:
+    versions = {"python": platform.python_version(), "sb3_extra": sb3_extra.__version__}
+    simulators = [name for name in _SIMULATORS if name in str(gym.spec(env_id).entry_point)]
+    for package in (*_PACKAGES, *simulators):
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
 
 
 def training_curve(lengths: np.ndarray, returns: np.ndarray, steps: int) -> list[list[float]]:

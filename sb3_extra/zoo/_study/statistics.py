@@ -42,3 +42,22 @@ def decimals(estimates: Iterable[Estimate]) -> int:
     ]
     noise = 1e-10 * max(map(abs, values), default=0)
     return max([0, *(-math.floor(math.log10(size)) for size in sizes if size > noise)])
+
+
+def gain(scores: Sequence[float], baseline: Sequence[float], n_candidates: int) -> Estimate:
+    """
+    Return how far one mean lies above another, with Welch's interval.
+
+    :param n_candidates: How many sets of scores this is the best of. The interval is widened to hold for all of them
+        at once with 95% (Bonferroni), so that being picked for luck does not count as being better.
+    """
+    difference = float(np.mean(scores) - np.mean(baseline))
+    if min(len(scores), len(baseline)) < 2:
+        return Estimate(difference, None)
+    sizes = np.array([len(scores), len(baseline)])
+    variances = np.array([np.var(scores, ddof=1), np.var(baseline, ddof=1)]) / sizes
+    if not variances.any():
+        return Estimate(difference, (difference, difference))
+    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    margin = float(stats.t.isf(0.025 / n_candidates, freedom) * np.sqrt(variances.sum()))
+    return Estimate(difference, (difference - margin, difference + margin))

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, configure
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
 from sb3_extra.vec_env import BatchedVecEnv
+
+_LOOK_SECONDS = 5.0
 
 
 def monitor_sizes(run: Path) -> dict[str, int]:
@@ -46,10 +49,11 @@ def tensorboard_logger(folder: Path, verbose: int, resumed_at: int | None) -> Lo
     """Return the logger that SB3 would make, writing to ``folder``. TensorBoard drops what followed ``resumed_at``."""
     logger = configure(str(folder), ["stdout", "tensorboard"] if verbose >= 1 else ["tensorboard"])
     if resumed_at is not None:
-        # The mark goes into the file of the new events: two files of one second may be read in either order.
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog  # SB3 has checked that it is installed.
+
         board: Any = logger.output_formats[-1]
-        board.writer.close()
-        board.writer = type(board.writer)(str(folder), purge_step=resumed_at + 1)
+        for _ in range(2):  # TensorBoard's server takes a run's first mark for its start, and drops nothing.
+            board.writer.file_writer.add_event(Event(session_log=SessionLog(status=SessionLog.START)), resumed_at + 1)
     return logger
 
 
@@ -58,10 +62,38 @@ def wall_seconds() -> float:
     return time.time() - psutil.Process().create_time()
 
 
-def cpu_seconds() -> float:
-    """Return the CPU time of this process and of its workers, living or ended."""
-    total, this = 0.0, psutil.Process()
-    for process in [this, *this.children(recursive=True)]:
-        with suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
+class CpuClock(BaseCallback):
+    """
+    The CPU time of this process and of its workers, living or ended.
+
+    Windows does not say what ended children have used. So, as a callback, this notes their times while they live.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._living: dict[psutil.Process, float] = {}
+        self._ended = 0.0
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+
+    def seconds(self) -> float:
+        self._look()
+        own = os.times()
+        ended = max(self._ended, own.children_user + own.children_system)
+        return own.user + own.system + sum(self._living.values()) + ended
+
+    def _look(self) -> None:
+        living = {}
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                times = child.cpu_times()
+                living[child] = times.user + times.system
+        self._ended += sum(seconds for child, seconds in self._living.items() if child not in living)
+        self._living, self._next_look = living, time.monotonic() + _LOOK_SECONDS
+
+    def _on_step(self) -> bool:
+        if time.monotonic() >= self._next_look:
+            self._look()
+        return True
+
+    def _on_training_end(self) -> None:
+        self._look()

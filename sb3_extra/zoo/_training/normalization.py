@@ -4,20 +4,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rl_zoo3.utils import get_class_by_name
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.zoo._config.settings import wrappers_of
 from sb3_extra.zoo._errors import UsageError, warn
 from sb3_extra.zoo._logs.checkpoints import FINAL_STATISTICS, find_statistics
-from sb3_extra.zoo._logs.folders import read_record, subfolder_of
+from sb3_extra.zoo._logs.folders import record_beside
+from sb3_extra.zoo._rl_zoo import get_class_by_name
 
 
-def keep_normalization(model: Path, env_name: str, settings: dict[str, Any], saved: dict[str, Any]) -> Path | None:
+def keep_normalization(model: Path, env_name: str, settings: dict[str, Any]) -> Path | None:
     """
     Normalise exactly if the earlier run did: either mismatch would give the policy inputs that it never saw.
 
-    Set ``normalize`` in the settings and in their ``saved`` record, and return the file of the model's statistics.
+    Set ``normalize`` in the settings, and return the file of the model's statistics.
     """
     statistics = find_statistics(model)
     if statistics is not None:
@@ -25,9 +25,9 @@ def keep_normalization(model: Path, env_name: str, settings: dict[str, Any], sav
     if statistics is not None and not _belong_to_a_wrapper(model, settings):
         if settings.get("normalize") is False:
             warn(f"normalize: false cannot apply to {model}, which was trained normalised")
-        settings["normalize"] = saved["normalize"] = settings.get("normalize") or True
+        settings["normalize"] = settings.get("normalize") or True
     elif settings.get("normalize"):
-        if statistics is None and ((earlier := _settings_of(model)) is None or earlier.get("normalize")):
+        if statistics is None and ((earlier := record_beside(model, "config.yml")) is None or earlier.get("normalize")):
             raise UsageError(
                 f"normalize: {model} has no normalisation statistics; put them at "
                 f"{model.parent / env_name / FINAL_STATISTICS}, "
@@ -35,24 +35,15 @@ def keep_normalization(model: Path, env_name: str, settings: dict[str, Any], sav
             )
         reason = "was trained without" if statistics is None else "vec_env_wrapper normalises"
         warn(f"normalize cannot apply to {model}, which {reason}")
-        settings["normalize"] = saved["normalize"] = False
+        settings["normalize"] = False
     return statistics
-
-
-def _settings_of(model: Path) -> dict[str, Any] | None:
-    """Return the settings of the run that saved a model, or None if they are missing or cannot be read."""
-    subfolder = subfolder_of(model.parent)
-    try:
-        return None if subfolder is None else read_record(subfolder / "config.yml")
-    except ValueError:  # They may name a module that is gone, which the model itself does not need.
-        return None
 
 
 def _belong_to_a_wrapper(model: Path, settings: dict[str, Any]) -> bool:
     """Tell whether the model's statistics go into a ``vec_env_wrapper``, and not into the wrapper of ``normalize``."""
     if not (wrappers := settings.get("vec_env_wrapper")):
         return False
-    if (earlier := _settings_of(model)) is None:
+    if (earlier := record_beside(model, "config.yml")) is None:
         return not settings.get("normalize") and _names_a_normalizer(settings)
     if earlier.get("normalize"):
         return not settings.get("normalize") and _names_a_normalizer(settings) and not _names_a_normalizer(earlier)

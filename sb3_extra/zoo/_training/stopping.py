@@ -26,6 +26,14 @@ def handling_stops(handler: Any) -> Iterator[None]:
             signal.signal(number, each)
 
 
+def signal_main_thread(number: int) -> None:
+    """From another thread, have a signal's handler run."""
+    if hasattr(signal, "pthread_kill"):  # Only a signal to the main thread itself wakes it from a blocking call.
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+    else:  # Windows, where ``os.kill`` would end the process without a handler.
+        signal.raise_signal(number)
+
+
 def close_quietly(env: Any) -> None:
     """Close a VecEnv that may have failed, or been interrupted, in the middle of a step."""
     with suppress(Exception):  # An env that has failed may fail again, and must not hide the first error.
@@ -57,8 +65,7 @@ class StopRequest(BaseCallback):
 
     def _insist(self) -> None:
         self._is_overdue = True
-        # Only a signal wakes the main thread from a blocking call.
-        signal.pthread_kill(threading.main_thread().ident or 0, self.signal or 0)
+        signal_main_thread(self.signal or signal.SIGINT)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -1,14 +1,57 @@
-"""The settings that ``-i`` cannot apply, because the trained model has fixed them."""
+"""What ``-i`` takes over from the trained model and its run, and what the config cannot change."""
 
+import argparse
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.zoo._config.settings import SET_BY_FLAG, keywords_of
 from sb3_extra.zoo._errors import warn
+from sb3_extra.zoo._logs.folders import record_beside
 
+FIXED_BY_THE_MODEL = ("policy", "policy_kwargs", "use_sde", "norm_obs", "norm_reward")
+# No file holds these.
+_NOT_SAVED = ("env_factory", "ray_address")
 # VecNormalize's defaults for what is saved with its statistics and cannot change under them.
 _FIXED_NORMALIZATION = {"norm_obs": True, "norm_obs_keys": None, "clip_obs": 10.0, "clip_reward": 10.0, "epsilon": 1e-8}
+
+
+def keep_env_arguments(flags: argparse.Namespace, settings: dict[str, Any]) -> None:
+    """On the same env, give the new run those of the earlier run's env arguments that it does not change."""
+    model = Path(flags.trained_agent)
+    earlier = record_beside(model, "args.yml") or {}
+    if earlier.get("env") != flags.env:
+        return
+    in_force = earlier.get("env_kwargs") or (record_beside(model, "config.yml") or {}).get("env_kwargs") or {}
+    given = flags.env_kwargs or (flags.hyperparams or {}).get("env_kwargs") or {}
+    # A flag of the earlier run goes on replacing the value in the config that it replaced then.
+    by_flag = earlier.get("env_kwargs") if earlier.get("conf_file") == flags.conf_file else None
+    if merged := {**in_force, **(settings.get("env_kwargs") or {}), **(by_flag or {}), **given}:
+        settings["env_kwargs"] = merged
+        flags.env_kwargs = merged if by_flag or flags.env_kwargs else None
+    flags.eval_env_kwargs = flags.eval_env_kwargs or earlier.get("eval_env_kwargs")
+
+
+def record_what_is_kept(record: dict[str, Any], algo: str, model: Any, path: Path) -> None:
+    """Add the arguments that the config does not name, and for which the model has brought its own value."""
+    earlier = record_beside(path, "config.yml") or {}
+    for key, parameter in keywords_of(type(model)).items():
+        if key in (*record, *SET_BY_FLAG, *_NOT_SAVED, "policy_kwargs") or key.startswith("_"):
+            continue
+        value = getattr(model, key, parameter.default)
+        if isinstance(value, bool | int | float | str | None):
+            if value != parameter.default:
+                record[key] = value
+        elif key in earlier:  # A schedule or the like, as the user spelt it.
+            record[key] = earlier[key]
+        elif is_ours(algo) and callable(value) and getattr(model.argument_rules.get(key), "schedule", False):
+            first, last = value(1.0), value(0.0)
+            if (first, last) != (parameter.default, parameter.default):
+                record[key] = value
+    if getattr(model, "action_noise", None) is not None and "noise_type" not in record:
+        record.update({key: earlier[key] for key in ("noise_type", "noise_std") if key in earlier})
 
 
 def record_what_applies(record: dict[str, Any], asked: dict[str, Any], model: Any, path: Path) -> None:

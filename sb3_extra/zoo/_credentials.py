@@ -1,0 +1,54 @@
+"""Keep passwords and keys out of all that the command writes or prints."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+HIDDEN = "<hidden>"
+
+_NAME = r"(?:token|(?:\w*_)?(?:password|passwd|pwd|secret|(?:api|secret|access)_?key|(?:access|api|auth|hf)_token))"
+_SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
+# What follows the colon is no password if it is a port.
+_URL_PASSWORD = re.compile(r"(://[^\s:@]*:)(?!\d+/)\S+(?=@)")
+_URL_PARAMETER = re.compile(rf"([?&;]{_NAME}=)[^\s&;'\"]+", re.IGNORECASE)
+# As in "api_key:'abc'" or "dict(api_key='abc')".
+_QUOTED_VALUE = re.compile(rf"(\b{_NAME}['\"]?\s*[:=]\s*(['\"])).+?(?=\2)", re.IGNORECASE)
+_FLAG_VALUE = re.compile(rf"^({_NAME}:)(?!['\"]).+", re.IGNORECASE)
+
+
+def without_credentials(value: Any, name: object = "") -> Any:
+    """Return a value in which each URL's password, and each text under a name such as ``api_key``, is hidden."""
+    if isinstance(value, str):
+        if value and _SECRET_NAME.fullmatch(str(name)):
+            return HIDDEN
+        for pattern in (_URL_PASSWORD, _URL_PARAMETER, _QUOTED_VALUE):
+            value = pattern.sub(rf"\g<1>{HIDDEN}", value)
+        return value
+    if type(value) is dict:
+        return {key: without_credentials(item, key) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(without_credentials(item) for item in value)
+    return value
+
+
+def words_without_credentials(words: Iterable[str]) -> list[str]:
+    """Return the words of a command line, with credentials hidden."""
+    return [_FLAG_VALUE.sub(rf"\g<1>{HIDDEN}", without_credentials(word)) for word in words]
+
+
+def hidden_names(value: Any, name: str = "") -> list[str]:
+    """Return the dotted names under which a value holds a hidden credential."""
+    if isinstance(value, dict):
+        return [each for key, item in value.items() for each in hidden_names(item, f"{name}.{key}".lstrip("."))]
+    if isinstance(value, list | tuple):
+        return [each for item in value for each in hidden_names(item, name)]
+    return [name] if isinstance(value, str) and HIDDEN in value else []
+
+
+def with_credentials(recorded: Any, source: Any) -> Any:
+    """Return a recorded value, with each hidden credential taken from the same place in ``source``, if it has one."""
+    if isinstance(recorded, dict) and isinstance(source, dict):
+        return {key: with_credentials(item, source.get(key)) for key, item in recorded.items()}
+    if isinstance(recorded, list) and isinstance(source, list) and len(recorded) == len(source):
+        return [with_credentials(item, other) for item, other in zip(recorded, source, strict=True)]
+    return source if isinstance(source, str) and hidden_names(recorded) else recorded

@@ -1,0 +1,28 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 64
+  - - env_kwargs
+    - max_episode_steps: 100
+  - - gae_lambda
+    - 0.9
+  - - gamma
+    - 0.95
+  - - learning_rate
+    - lin_0.001
+  - - n_envs
+    - 1
+  - - n_steps
+    - 64
+  - - n_timesteps
+    - 4096
+  - - normalize
+    - true
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+  - - target_kl
+    - lin_0.015
+  - - use_sde
+    - false
