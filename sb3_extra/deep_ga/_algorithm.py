@@ -94,7 +94,8 @@ class DeepGA(ExtraAlgorithm):
         variable ``RAY_ADDRESS`` names, or else a new one on 127.0.0.1.
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
-    :param use_masking: Whether to choose only among the actions that the env's ``action_masks()`` allows.
+    :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
+        observation an "action_mask". True also reads ``info["action_mask"]``.
     :param fast_path: Whether to run plain MLP and LSTM policies in NumPy. False forces torch.
     :param stats_window_size: Episodes over which the logged return is averaged.
     :param tensorboard_log: The folder for TensorBoard logs.
@@ -139,7 +140,7 @@ class DeepGA(ExtraAlgorithm):
         worker_timeout: float | None = 600.0,
         ray_address: str | None = None,
         norm_obs: bool | None = None,
-        use_masking: bool = False,
+        use_masking: bool | None = None,
         fast_path: bool = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -314,7 +315,7 @@ class DeepGA(ExtraAlgorithm):
             )
         if self.common_env_seeds and not self.n_workers and self.env is not None and not can_seed_slots(self.env):
             kind = type(vec_layers(self.env)[-1]).__name__
-            raise ValueError(f"common_env_seeds=True needs a DummyVecEnv or SubprocVecEnv, not {kind}")
+            raise ValueError(f"common_env_seeds=True needs a ParallelVecEnv, DummyVecEnv or SubprocVecEnv, not {kind}")
         total_timesteps = self._start_counting(self._prepare_learning(total_timesteps), reset_num_timesteps)
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps)
@@ -431,7 +432,7 @@ class DeepGA(ExtraAlgorithm):
             fast_path=self.fast_path,
             wants_behavior=self.novelty_weight > 0,
             behavior_fn=resolve_behavior_fn(self.behavior_fn),
-            use_masking=self.use_masking,
+            use_masking=bool(self.use_masking),
             has_normalizer=normalizer_of(self.policy) is not None,
         )
 
@@ -484,7 +485,8 @@ class DeepGA(ExtraAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         live = ["_lineage", "_unfinished", "_records_expired", "_first_generation", "env_factory", "_paired_factory"]
-        return [*super()._excluded_save_params(), *live]
+        # A shared file must not name a cluster, nor send whoever loads it to one.
+        return [*super()._excluded_save_params(), *live, "ray_address"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy"], ["_saved_parents", "_saved_archive"]

@@ -17,6 +17,7 @@ from sb3_extra.deep_ga._evaluator import LocalEvaluator, PlaySettings, StageCond
 from sb3_extra.deep_ga._genome import Decoder, Genome
 from sb3_extra.deep_ga._policies import MlpPolicy
 from sb3_extra.deep_ga._stage import Episode, EpisodeResult, Progress
+from sb3_extra.vec_env._batched import batched_if_vector_env
 
 EnvFactory = Callable[[], gym.Env | VecEnv]
 
@@ -96,7 +97,7 @@ class Failure:
 
 
 def _build_env(setup: WorkerSetup) -> VecEnv:
-    env = setup.env_factory()
+    env = batched_if_vector_env(setup.env_factory())
     if not isinstance(env, gym.Env | VecEnv):
         raise ValueError(f"env_factory returned {env!r}: it must return a gymnasium.Env or a VecEnv")
     settings = setup.vec_normalize
@@ -106,11 +107,12 @@ def _build_env(setup: WorkerSetup) -> VecEnv:
     env = BaseAlgorithm._wrap_env(env)
     if normalizer is None and settings:
         env = VecNormalize(env, norm_obs=settings["norm_obs"], norm_obs_keys=settings["norm_obs_keys"])
-    for name in ("observation_space", "action_space"):
-        if getattr(env, name) != getattr(setup.policy, name):
+    policy = setup.policy
+    for name, space in {"observation_space": policy.observation_space, "action_space": policy.env_action_space}.items():
+        if getattr(env, name) != space:
             raise ValueError(
                 f"the env from env_factory has the {name} {getattr(env, name)}, but the model's is "
-                f"{getattr(setup.policy, name)}: give both the same wrappers"
+                f"{space}: give both the same wrappers"
             )
     return env
 

@@ -20,8 +20,8 @@ from sb3_extra.zoo._rl_zoo import get_hf_trained_models
 _COLUMNS = ["algo", "env_id", "mean_reward", "std_reward", "n_timesteps", "eval_timesteps", "eval_episodes"]
 _HEADER = """## Performance of trained agents
 
-Each agent was trained for `n_timesteps`, and played for `eval_timesteps`. Actions are deterministic, except on Atari and
-MiniGrid. A row is one run, so it does not say which algorithm is better; `sb3-extra compare` does.
+Each agent was trained for `n_timesteps`, and played for `eval_timesteps`. Actions are deterministic, except on Atari
+and MiniGrid. A row is one run, so it does not say which algorithm is better; `sb3-extra compare` does.
 """
 
 

@@ -5,10 +5,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.zoo._playing.masking import acting_in
+from sb3_extra.common.evaluation import evaluate_policy
 
 
 class Step(NamedTuple):
@@ -47,8 +46,7 @@ def play_episodes(
             successes.append(step.info["is_success"])
         on_step(step)
 
-    player = acting_in(env, model)
-    played: Any = evaluate_policy(player, env, n_episodes, deterministic, callback=watch, return_episode_rewards=True)
+    played: Any = evaluate_policy(model, env, n_episodes, deterministic, callback=watch, return_episode_rewards=True)
     return Episodes(played[0], played[1], successes)
 
 
