@@ -30,7 +30,7 @@ from sb3_extra.zoo._logs.checkpoints import find_statistics
 
 ENV, N_ENVS, BUDGET, PERIOD, EPISODE, ROLLOUT = "Pendulum-v1", 2, 768, 128, 10, 32
 # Saving and evaluating take much of such a run, so many kills land in them.
-FLAGS = f"--env {ENV} -n {BUDGET} --save-freq {PERIOD} --eval-freq {PERIOD} --eval-episodes 2 --save-replay-buffer"
+FLAGS = f"--env {ENV} -n {BUDGET} --eval-freq {PERIOD} --eval-episodes 2 --save-replay-buffer"
 FLAGS += f" --verbose 0 --device cpu --env-kwargs max_episode_steps:{EPISODE} -params n_envs:{N_ENVS} normalize:true"
 SETTINGS = {
     "acer": "n_steps:16 learning_starts:64 buffer_size:1000 replay_ratio:1",

@@ -124,7 +124,7 @@ def test_a_resumed_run_goes_on_in_the_one_monitor_file(command, monkeypatch):
 def simulator(library, env_id, **env_kwargs):
     from sb3_extra.zoo._config.batched import Batching  # RL Zoo is imported only within a test.
 
-    return Batching(library, env_id).vec_env_class(env_kwargs)([None])
+    return Batching(library, env_id).make(1, env_kwargs)
 
 
 def register_game(monkeypatch, **kwargs):

@@ -1,6 +1,8 @@
 """The command itself, and what ``register`` does and does not change."""
 
 import argparse
+import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,7 @@ from stable_baselines3 import PPO
 
 import sb3_extra
 from sb3_extra.zoo import cli, register
+from sb3_extra.zoo._errors import UsageError
 from tests.zoo.helpers import ROOT, final_model, run_folder, tiny_config
 
 
@@ -38,7 +41,7 @@ def test_version_needs_neither_torch_nor_zoo():
         ("train", "rl_zoo3", "zoo"),
         ("all_plots", "seaborn", "plots"),
         ("record_video", "moviepy", "video"),
-        ("benchmark", "matplotlib", "plots"),
+        ("tune", "matplotlib", "plots"),
     ],
 )
 def test_a_missing_extra_gives_its_pip_command(refusal, monkeypatch, name, module, extra):
@@ -52,10 +55,12 @@ def test_a_missing_extra_gives_its_pip_command(refusal, monkeypatch, name, modul
         ("train --algo ppo_penalty --env CartPol-v1", "CartPole-v1?"),
         ("train --algo ppo_penalty -i absent.zip", "valid path"),
         ("train --algo ppo_penalty --trial-id 0", "needs --storage"),
+        ("train --algo ppo_penalty --study-name s", "needs --storage"),
+        ("train --algo ppo_penalti", "did you mean ppo_penalty"),
         ("enjoy --algo ppo_penalty", "folder was not found"),
         ("enjoy --algo ppo_penalty -f rl-trained-agents", "folder was not found"),  # Zoo would ask the Hub.
         ("record_training --algo ppo_penalty", "folder was not found"),
-        ("benchmark --no-hub --log-dir .", "no trained models"),
+        ("benchmark --log-dir .", "no trained models"),
     ],
 )
 def test_a_wrong_command_line_gets_one_message(refusal, line, words):
@@ -70,7 +75,7 @@ class Crashing(gym.Wrapper):
 def test_a_crash_keeps_its_traceback_and_a_refusal_can_show_one(command):
     with pytest.raises(ValueError, match="user's env"):
         command(f"train {tiny_config('ppo_penalty', env_wrapper=f'{__name__}.Crashing')}")
-    with pytest.raises(ValueError, match="CartPole-v1"):
+    with pytest.raises(UsageError, match="CartPole-v1"):
         command("--traceback train --env CartPol-v1")
 
 
@@ -111,3 +116,43 @@ def test_a_users_subclass_of_the_manager_keeps_its_changes():
     manager = Mine(argparse.Namespace(), algo="ppo_penalty", env_id="CartPole-v1", log_folder="logs")
     assert manager.setup_experiment()[0].gamma == 0.5
     assert Path(manager.config) == ROOT / "hyperparams" / "ppo_penalty.yml"
+
+
+@pytest.mark.parametrize(
+    "name", ["train", "enjoy", "record_video", "record_training", "benchmark", "push_to_hub", "load_from_hub"]
+)
+def test_a_command_has_all_of_zoos_flags(command, capsys, name):
+    import rl_zoo3
+
+    calls = ast.walk(ast.parse(Path(rl_zoo3.__file__).with_name(f"{name}.py").read_text()))
+    adding = [each for each in calls if isinstance(each, ast.Call) and getattr(each.func, "attr", "") == "add_argument"]
+    zoos = {flag.value for call in adding for flag in call.args}
+    with pytest.raises(SystemExit, match="0"):
+        command(f"{name} --help")
+    assert len(zoos) > 5 and zoos - set(re.findall(r"-[\w-]+", capsys.readouterr().out)) == set()
+
+
+def test_the_command_replaces_nothing_in_zoo():
+    program = """
+import importlib, sys
+modules = [importlib.import_module(f"rl_zoo3.{name}") for name in ("train", "enjoy", "utils", "exp_manager")]
+holders = [*modules, modules[-1].ExperimentManager]
+before = [dict(vars(holder)) for holder in holders]
+from sb3_extra.zoo.cli import main
+main("train --algo ppo_penalty -n 8 -params n_steps:8".split())
+main("enjoy --algo ppo_penalty --no-render -n 1".split())
+for holder, earlier in zip(holders, before):
+    assert [name for name, value in vars(holder).items() if earlier.get(name, holder) is not value] == []
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_zoos_own_enjoy_plays_our_runs(command, monkeypatch, capsys):
+    from rl_zoo3.enjoy import enjoy
+
+    command(f"train {tiny_config('acer')} -n 32")
+    line = "enjoy --algo acer -f logs --no-render -n 300"
+    score = re.search("Mean reward.*", command(line))[0]
+    monkeypatch.setattr(sys, "argv", line.split())
+    enjoy()
+    assert score in capsys.readouterr().out

@@ -80,10 +80,10 @@ def test_the_limit_that_a_trained_model_brings_along_holds(command, given, limit
 
 @pytest.mark.parametrize("change", ["nothing", "weights", "statistics"])
 def test_an_elite_is_evaluated_again_once_it_acts_otherwise(change):
-    from sb3_extra.zoo._playing.evaluation import Evaluation
+    from sb3_extra.zoo._playing.evaluation import RunEvaluation
 
     model = small_ga(VecNormalize(drift_envs())).learn(0)
-    evaluation = Evaluation(VecNormalize(drift_envs(), training=False), eval_freq=1, n_eval_episodes=1, verbose=0)
+    evaluation = RunEvaluation(VecNormalize(drift_envs(), training=False), eval_freq=1, n_eval_episodes=1, verbose=0)
     evaluation.init_callback(model)
     evaluation.on_step()
     if change == "weights":

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.zoo.cli import main
@@ -41,11 +43,9 @@ def test_resuming_keeps_the_adapted_beta(command):
 
 
 def test_acer_resumes_a_checkpoint_with_its_replay_buffer(command, monkeypatch):
-    from sb3_extra.zoo._training.run_manager import RunManager
-
     flags = f"{tiny_config('acer')} --save-replay-buffer"
     with monkeypatch.context() as killed:
-        killed.setattr(RunManager, "save_trained_model", lambda *_: None)
+        killed.setattr("sb3_extra.zoo._training.train.finish", lambda *_: None)
         command(f"train {flags} -n 160 --save-freq 130")
     command(f"train {flags} -n 64 -i {run_folder('acer')}/rl_model_130_steps.zip")
     model = final_model("acer", 2)
@@ -161,13 +161,20 @@ def test_a_run_with_other_vec_env_wrappers_stays_normalised(command, loaded_coun
     assert loaded_counts == [2 + 32]
 
 
-def test_two_normalisers_get_a_warning_and_only_the_outer_is_restored(command, monkeypatch, capsys):
-    main(shlex.split(f"train {tiny_config('ppo_penalty', vec_env_wrapper=NORMALIZER, normalize=True)} -n 32"))
-    assert "only those of normalize are saved" in capsys.readouterr().err
-    counts, reset = [], VecNormalize.reset
-    monkeypatch.setattr(VecNormalize, "reset", lambda self: counts.append(round(self.obs_rms.count)) or reset(self))
-    command("enjoy --algo ppo_penalty --no-render -n 1")
-    assert counts[:2] == [2 + 32, 0]
+@pytest.mark.parametrize(
+    "settings",
+    [{"vec_env_wrapper": NORMALIZER, "normalize": True}, {"vec_env_wrapper": [NORMALIZER, NORMALIZER]}],
+    ids=["key and wrapper", "two wrappers"],
+)
+def test_two_normalisers_both_play_with_their_statistics_and_scale_no_return(command, stepped, settings):
+    command(f"train {tiny_config('ppo_penalty', env_kwargs={'max_episode_steps': 5}, **settings)} -n 32")
+    stepped.clear()
+    assert "Mean reward: 5.00 +/- 0.00" in command("enjoy --algo ppo_penalty --no-render -n 20")
+    assert [round(each.obs_rms.count) for each in stepped] == [2 + 32, 2 + 32]
+
+
+def test_two_normalisers_are_refused_where_one_could_not_be_saved(refusal):
+    assert "two VecNormalize" in refusal(f"train --algo a2c -params normalize:true vec_env_wrapper:{NORMALIZER}")
 
 
 @pytest.fixture
@@ -257,12 +264,6 @@ def test_a_new_runs_wrapper_does_not_learn_in_evaluation(command, stepped):
     assert [(round(each.obs_rms.count), each.norm_reward) for each in stepped] == [(34, True), (34, False)]
 
 
-def test_two_normalisers_among_the_wrappers_get_a_warning(capsys):
-    wrappers = [{NORMALIZER: {"norm_reward": False}}, {NORMALIZER: {"norm_obs": False}}]
-    main(shlex.split(f"train {tiny_config('ppo_penalty', vec_env_wrapper=wrappers)} -n 32"))
-    assert capsys.readouterr().err.count("only the statistics of the last are saved") == 1
-
-
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize("wrapper", [None, CHECK, NORMALIZER])
 def test_a_model_goes_on_although_its_config_needs_a_module_that_is_gone(command, normalize, wrapper):
@@ -271,3 +272,32 @@ def test_a_model_goes_on_although_its_config_needs_a_module_that_is_gone(command
     (RUN / "CartPole-v1/config.yml").write_text("callback: !!python/name:gone.Callback ''")
     command(f"train {flags} -n 32 -i {RUN}/CartPole-v1.zip")
     assert saved_config("ppo_penalty", 2)["normalize"] is normalize
+
+
+@pytest.mark.parametrize("algo", ["ppo_penalty", "a2c"])
+def test_training_further_keeps_the_envs_arguments_and_records_the_models_settings(command, algo):
+    train = f"train --algo {algo} -n 32 --eval-freq -1 -params n_envs:1 n_steps:32"
+    command(f"{train} vf_coef:0.25 --env-kwargs max_episode_steps:4 sutton_barto_reward:True")
+    command(f"{train} -i {run_folder(algo)}/CartPole-v1.zip")
+    command(f"{train} -i {run_folder(algo, 2)}/CartPole-v1.zip --env-kwargs max_episode_steps:2")
+    for number, length in [(2, 4), (3, 2)]:
+        episodes = load_results(str(run_folder(algo, number)))
+        assert (set(episodes["l"]), set(episodes["r"])) == ({length}, {0})
+        assert saved_config(algo, number)["vf_coef"] == 0.25
+
+
+def test_a_kept_schedule_is_recorded_as_it_was_spelt(command):
+    command(f"train {tiny_config('ppo_penalty', early_stop_kl='lin_0.4')} -n 32")
+    command(f"train {tiny_config('ppo_penalty')} -n 32 -i {RUN}/CartPole-v1.zip")
+    assert saved_config("ppo_penalty", 2)["early_stop_kl"] == "lin_0.4"
+
+
+@pytest.mark.parametrize("algo", ["ppo_penalty", "ppo"])
+def test_a_runs_own_config_repeats_the_run(command, algo):
+    train = f"train --algo {algo} -n 32 --seed 0"
+    small = "n_envs:1 n_steps:32 batch_size:16 n_epochs:1 policy_kwargs:dict(activation_fn=nn.ReLU)"
+    command(f"{train} -params {small} --env-kwargs max_episode_steps:4")
+    command(f"{train} -conf {run_folder(algo)}/CartPole-v1/config.yml")
+    first, second = (load_from_zip_file(run_folder(algo, number) / "CartPole-v1.zip")[1] for number in (1, 2))
+    assert all(value.equal(second["policy"][name]) for name, value in first["policy"].items())
+    assert saved_config(algo, 2) == saved_config(algo, 1)

@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -93,24 +95,106 @@ def test_sigterm_saves_and_the_run_goes_on_as_one(command):
 
 
 def test_what_followed_the_checkpoint_is_dropped_and_the_best_score_stays(command, monkeypatch, capsys):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator  # the server's
 
     from sb3_extra.zoo._playing import evaluation
 
     scores = iter([9.0, 1.0, 2.0, 3.0, 4.0])
     monkeypatch.setattr(evaluation, "play_episodes", lambda *_: evaluation.Episodes([next(scores)], [1], []))
+    EVENTS[130] = lambda model: [shutil.copy(path, Path()) for path in RUN.glob("**/checkpoint.*")]
     EVENTS[230] = crash
     with pytest.raises(FileNotFoundError, match="went away"):
-        command(f"{train(env_kwargs={'max_episode_steps': 4})} --eval-freq 64 --save-freq 128 -tb board")
+        command(f"{train(env_kwargs={'max_episode_steps': 4})} --eval-freq 64 -tb board")
     assert final_model("ppo_penalty").num_timesteps == 230
     (RUN / "CartPole-v1.zip").write_bytes(b"cut")
+    shutil.copy("checkpoint.zip", RUN), shutil.copy("checkpoint.pkl", RUN / "CartPole-v1")  # That of timestep 128.
     time.sleep(1)  # TensorBoard orders its files by the second in their names
     command(f"resume {RUN}")
     assert np.load(RUN / "evaluations.npz")["results"].ravel().tolist() == [9, 1, 3, 4]
     assert algorithm("ppo_penalty").load(RUN / "best_model.zip").num_timesteps == 64
     assert load_results(str(RUN))["l"].sum() == 256
     board = EventAccumulator("board/CartPole-v1/PPOPenalty_1").Reload()
-    assert [event.value for event in board.Scalars("eval/mean_reward")] == [9, 1, 3, 4]
+    assert [event.tensor_proto.float_val[0] for event in board.Tensors("eval/mean_reward")] == [9, 1, 3, 4]
+
+
+def test_the_best_score_is_the_best_models_not_the_starting_checkpoints(command, monkeypatch):
+    from sb3_extra.zoo._playing import evaluation
+
+    scores = iter([9.0, 1.0, 2.0, 3.0, 4.0])
+    monkeypatch.setattr(evaluation, "play_episodes", lambda *_: evaluation.Episodes([next(scores)], [1], []))
+    EVENTS[100] = send(signal.SIGINT)
+    command(f"{train()} --eval-freq 64")
+    (RUN / "evaluations.npz").unlink()  # As after a kill between saving the best model and noting its evaluation.
+    assert "Resuming at timestep 100" in command(f"resume {RUN}")
+    assert algorithm("ppo_penalty").load(RUN / "best_model.zip").num_timesteps == 64
+
+
+@pytest.mark.parametrize(("name", "value", "start"), [("TIMESTEPS", 48, 96), ("SECONDS", 0, 100)])
+def test_a_killed_run_has_one_recent_checkpoint_with_its_buffer(command, monkeypatch, name, value, start):
+    monkeypatch.setattr(f"sb3_extra.zoo._training.callbacks.ROLLING_{name}", value)
+    run = run_folder("acer")
+    EVENTS[102] = lambda model: shutil.copytree(run, "killed")
+    command(f"{train('acer')} -n 128 --eval-freq -1")
+    assert [path.name for path in Path("killed").glob("*.zip")] == ["checkpoint.zip"]
+    shutil.rmtree(run), shutil.move("killed", run)
+    assert "checkpoint.zip" in command("enjoy --algo acer --no-render -n 1 --load-last-checkpoint")
+    printed = command(f"resume {run}")
+    assert f"Resuming at timestep {start}" in printed and "Loading replay buffer" in printed
+    assert sorted(path.name for path in run.rglob("*") if path.suffix in (".zip", ".pkl")) == [
+        "CartPole-v1.zip",
+        "vecnormalize.pkl",
+    ]
+
+
+def test_a_stopped_acer_goes_on_with_its_buffer(command):
+    EVENTS[100] = send(signal.SIGINT)
+    EVENTS[102] = lambda model: SEEN.append(len(model.replay_buffer))
+    command(f"{train('acer')} -n 128")
+    command(f"resume {run_folder('acer')}")
+    assert 96 in SEEN
+
+
+@pytest.mark.parametrize(
+    ("place", "error"),
+    [
+        ("os.mkdir", OSError(errno.ENOSPC, "No space left on device")),
+        ("os.fsync", OSError(errno.ENOSPC, "No space left on device")),
+        ("gymnasium.envs.registration.make", FileNotFoundError(errno.ENOENT, "No usable temporary directory found in")),
+    ],
+)
+def test_a_full_disk_at_the_start_is_named_and_leaves_no_run(refusal, monkeypatch, place, error):
+    line = train()
+    with monkeypatch.context() as full:
+        full.setattr(place, Mock(side_effect=error))
+        message = refusal(line)
+    assert ("No space left" in message or "the disk is full" in message) and not RUN.exists()
+
+
+def test_an_overdue_stop_needs_no_pthread_kill(command, monkeypatch):
+    def hang(model):
+        send(signal.SIGINT)(model)
+        for _ in range(6000):
+            time.sleep(0.01)
+        pytest.fail("slept on")
+
+    monkeypatch.setattr("sb3_extra.zoo._training.stopping.GRACE_SECONDS", 0.05)
+    monkeypatch.delattr(signal, "pthread_kill")
+    EVENTS[40] = hang
+    assert "Stopped at timestep 40" in command(train())
+
+
+def test_an_ended_childs_cpu_time_counts_where_the_system_forgets_it(monkeypatch):
+    from sb3_extra.zoo._training.history import CpuClock
+
+    monkeypatch.setattr(os, "times", lambda: os.times_result((1, 0, 0, 0, 0)))
+    clock = CpuClock()
+    program = "import time\nwhile time.process_time() < 0.3: pass\nprint(flush=True); input()"
+    before = clock.seconds()
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        clock.on_training_end()
+        child.communicate(b"\n")
+    assert clock.seconds() - before > 0.25
 
 
 def test_a_robotics_env_keeps_its_episodes_and_their_successes(command, monkeypatch):
@@ -191,7 +275,7 @@ def test_a_model_is_never_used_with_other_statistics(command, refusal):
     shutil.copy(statistics / "rl_model_128_steps.pkl", statistics / "vecnormalize.pkl")
     play = "enjoy --algo ppo_penalty --no-render -n 1"
     for line in (play, f"{play} --load-checkpoint 256", f"{train()} -i {RUN}/CartPole-v1.zip"):
-        assert "of another moment" in refusal(line)
+        assert "of another checkpoint" in refusal(line)
     assert "rl_model_128_steps.zip" in command(f"{play} --load-last-checkpoint")
     (RUN / "rl_model_128_steps.zip").unlink()
     assert "no whole checkpoint" in refusal(f"resume {RUN}")
@@ -223,7 +307,7 @@ def test_a_file_system_without_locks_keeps_no_run_from_starting(monkeypatch, num
     from sb3_extra.zoo._logs.folders import locked
 
     monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(number, os.strerror(number))))
-    with locked(Path()), locked(Path()):  # The first stands for what a run left that was killed on another machine.
+    with locked(Path(), ""), locked(Path(), ""):  # The first stands for what a run left that was killed on another machine.
         pass
 
 
@@ -293,7 +377,7 @@ def test_a_save_that_ends_at_a_rename_leaves_the_old_checkpoint_or_the_new(comma
 def test_resume_goes_back_one_checkpoint_for_its_buffer_and_keeps_its_periods_and_clock(command, monkeypatch):
     from sb3_extra.zoo._logs.checkpoints import periodic_models, read_checkpoint
 
-    monkeypatch.setattr("sb3_extra.zoo._training.run.cpu_seconds", lambda: 1.0)
+    monkeypatch.setattr("sb3_extra.zoo._training.history.CpuClock.seconds", lambda _: 1.0)
     run = run_folder("acer")
     EVENTS[50] = lambda model: shutil.copy(run / "replay_buffer.pkl", "kept.pkl")
     EVENTS.update(dict.fromkeys([60, 70], send(signal.SIGINT)))

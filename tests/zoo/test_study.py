@@ -1,15 +1,13 @@
 """``compare``: its statistics, its files, and which runs it makes. tests/zoo/test_guide.py runs it as a user does."""
 
 import csv
-import io
 import pickle
 import shlex
 import signal
-import sys
 import threading
 from itertools import product
 from pathlib import Path
-from unittest.mock import Mock, patch
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -31,17 +29,17 @@ def started(monkeypatch):
 
     jobs = []
 
-    def start(command, env, stdin, stdout, stderr):
-        jobs.append(str(pickle.loads(order := stdin.read())[0]))
+    def start(launch):
+        jobs.append(str((order := pickle.loads(launch.order)).spec))
         try:
-            with patch.object(sys, "stdin", Mock(buffer=io.BytesIO(order))), patch.object(sys, "orig_argv"):
-                worker.main()
+            worker.carry_out(order)
         except Exception as error:
-            stdout.write(f"{error}\n".encode())
-            return Mock(returncode=1)
-        return Mock(returncode=0)
+            launch.log.write_text(f"{error}\n")
+            return Mock(poll=lambda: 1)
+        return Mock(poll=lambda: 0)
 
-    monkeypatch.setattr(runner, "subprocess", Mock(Popen=start))
+    monkeypatch.setattr(runner, "start_process", start)
+    monkeypatch.setattr(runner, "_POLL_SECONDS", 0)
     return jobs
 
 
@@ -89,12 +87,12 @@ def test_a_score_counts_only_for_its_finished_model_episodes_and_budget(command,
 
 
 def test_the_report_has_the_mean_and_the_interquartile_mean():
-    from sb3_extra.zoo._study.jobs import Job, Result
     from sb3_extra.zoo._study.report import write_study
-    from sb3_extra.zoo._study.runner import Outcome
+    from sb3_extra.zoo._study.runner import RunOutcome
+    from sb3_extra.zoo._study.runs import RunResult, RunSpec
 
-    results = [Result(Path("run"), 10, 1, 1, [score], []) for score in (1, 2, 4, 101)]
-    outcomes = [Outcome(Job("a", "E", seed, Path()), result) for seed, result in enumerate(results)]
+    results = [RunResult(Path("run"), 10, 1, 1, [score], [], True, {}) for score in (1, 2, 4, 101)]
+    outcomes = [RunOutcome(RunSpec("a", "E", seed, Path()), result) for seed, result in enumerate(results)]
     cells = write_study(outcomes, Path(), "compare").splitlines()[-1].split(" | ")
     assert [float(cell.split()[0]) for cell in cells[2:4]] == [27, 3]
 
@@ -169,15 +167,17 @@ def test_an_env_whose_registration_cannot_be_pickled_is_trained(command, started
         "def top(): return NUMBER\ndef rate(left): return top() if left else rate(1)",
         "import functools\nrate = functools.partial(lambda top, left: top * NUMBER, 1)",
         "class Rate:\n    def __init__(self, top): self.top = top\nrate = Rate(NUMBER)",
+        "class rate:\n    def reward(self, reward): return NUMBER",
     ],
 )
 def test_a_run_with_another_schedule_is_another_run(code):
-    from sb3_extra.zoo._study.jobs import Job
+    from sb3_extra.zoo._study.identity import run_key
+    from sb3_extra.zoo._study.runs import RunSpec
 
     keys = []
     for number in ("0.1", "0.1", "0.2"):
         Path("mine.py").write_text(f"{code.replace('NUMBER', number)}\nhyperparams = dict(default=dict(rate=rate))")
-        keys.append(Job("acer", "CartPole-v1", 0, Path("study"), ("-conf", "mine.py")).key())
+        keys.append(run_key(RunSpec("acer", "CartPole-v1", 0, Path("study"), ("-conf", "mine.py")).train_flags()))
     assert keys[0] == keys[1] != keys[2]
 
 
@@ -194,10 +194,20 @@ def test_every_file_of_zoos_can_name_a_run():
 def test_a_stopped_study_stops_its_runs(refusal, monkeypatch):
     from sb3_extra.zoo._study import runner
 
-    process = Mock(poll=lambda: signal.raise_signal(signal.SIGTERM))
-    monkeypatch.setattr(runner, "subprocess", Mock(Popen=Mock(return_value=process)))
+    stopped = []
+
+    def start(launch):
+        def poll():
+            if not launch.stop_file.exists():
+                signal.raise_signal(signal.SIGTERM)
+            stopped.append(launch)
+            return 143
+
+        return Mock(poll=poll)
+
+    monkeypatch.setattr(runner, "start_process", start)
     assert "stopped after 0 of 3 runs" in refusal(study("--envs CartPole-v1 --jobs 2"))
-    assert process.terminate.call_count == process.wait.call_count == 2
+    assert len(stopped) == 2
 
 
 @pytest.mark.parametrize("flags", ["--seed 4", "--algo acer", "-optimize"])
@@ -206,13 +216,13 @@ def test_flags_for_one_run_are_refused(refusal, flags):
 
 
 def test_names_stay_text():
-    from sb3_extra.zoo._study.jobs import Job, Result
     from sb3_extra.zoo._study.report import write_study
-    from sb3_extra.zoo._study.runner import Outcome
+    from sb3_extra.zoo._study.runner import RunOutcome
+    from sb3_extra.zoo._study.runs import RunResult, RunSpec
 
     folder = Path("a [b]")
-    result = Result(folder / "run", 10, 1, 1, [-2.0], [[5, -2.0], [10, -1.0]])
-    write_study([Outcome(Job("_a_", r"=1+$\x$|", 0, folder), result)], folder, "compare\n# title")
+    result = RunResult(folder / "run", 10, 1, 1, [-2.0], [[5, -2.0], [10, -1.0]], True, {})
+    write_study([RunOutcome(RunSpec("_a_", r"=1+$\x$|", 0, folder), result)], folder, "compare\n# title")
     assert [(row["env"], row["score"]) for row in scores()] == [(r"'=1+$\x$|", "-2.0")]
     report = (folder / "report.md").read_text()
     assert r"## =1+\$\\x\$\|" in report and r"| \_a\_ | 1 | -2.00 | -2.00 |" in report and "\n# title" not in report
