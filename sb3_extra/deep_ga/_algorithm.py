@@ -480,7 +480,8 @@ class DeepGA(ExtraAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         live = ["_lineage", "_unfinished", "_records_expired", "_first_generation", "env_factory", "_paired_factory"]
-        return [*super()._excluded_save_params(), *live]
+        # A shared file must not name a cluster, nor send whoever loads it to one.
+        return [*super()._excluded_save_params(), *live, "ray_address"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy"], ["_saved_parents", "_saved_archive"]
