@@ -10,7 +10,8 @@ from mypy import api
 
 import sb3_extra
 
-CLASSES = [getattr(sb3_extra, name) for name in sb3_extra.__all__]
+PUBLIC = [getattr(sb3_extra, name) for name in sb3_extra.__all__]
+CLASSES = [each for each in PUBLIC if hasattr(each, "learn")]
 
 
 def test_mypy_knows_every_argument_and_no_other(tmp_path, monkeypatch):
@@ -24,7 +25,7 @@ def test_mypy_knows_every_argument_and_no_other(tmp_path, monkeypatch):
         assert re.search(rf"use\.py:{line}: error: {complaint}", report), (cls, name)
 
 
-@pytest.mark.parametrize("algorithm", CLASSES)
+@pytest.mark.parametrize("algorithm", PUBLIC)
 def test_help_describes_every_argument(algorithm):
     text = pydoc.render_doc(algorithm).partition("Method resolution order")[0]
     names = [name for name in inspect.signature(algorithm).parameters if not name.startswith("_")]

@@ -87,7 +87,21 @@ def evaluate_policy(
 
 
 class EvalCallback(callbacks.EvalCallback):
-    """SB3's ``EvalCallback``, with its arguments. It also passes the evaluation env's action masks."""
+    """
+    SB3's ``EvalCallback``, which also passes the evaluation env's action masks.
+
+    :param eval_env: The env to evaluate in.
+    :param callback_on_new_best: Called when the mean return is the best so far.
+    :param callback_after_eval: Called after each evaluation.
+    :param n_eval_episodes: The number of episodes in an evaluation.
+    :param eval_freq: The number of calls between evaluations. There is one call for each ``n_envs`` steps.
+    :param log_path: A folder for ``evaluations.npz``.
+    :param best_model_save_path: A folder for ``best_model.zip``.
+    :param deterministic: Whether to take the most likely actions.
+    :param render: Whether to render the env.
+    :param verbose: 1 prints each evaluation's result.
+    :param warn: Whether to warn of an env without a ``Monitor``.
+    """
 
     def _on_training_start(self) -> None:
         super()._on_training_start()

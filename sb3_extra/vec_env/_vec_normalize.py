@@ -114,8 +114,8 @@ def require_same_normalization(saved: list[Saved], env: Any, policy_normalizes: 
         )
     if saved and needed != found:
         raise ValueError(
-            f"the policy was trained under VecNormalize wrappers for the observation keys and shapes {needed}, but this "
-            f"env has them for {found}. Wrap the env as it was wrapped in training"
+            f"the policy was trained under VecNormalize wrappers for the observation keys and shapes {needed}, but "
+            f"this env has them for {found}. Wrap the env as it was wrapped in training"
         )
     if found and not needed and policy_normalizes:
         raise ValueError(

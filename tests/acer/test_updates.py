@@ -10,6 +10,7 @@ from torch.distributions import Categorical, Normal, kl_divergence
 
 from sb3_extra import ACER
 from sb3_extra.acer._updates import encode_actions
+from sb3_extra.data.actions import ActionLayout
 from sb3_extra.networks.fast.backend import FastBackend
 from sb3_extra.networks.stock import StockBackend
 from tests.helpers import History, SmallExtractor, collect, toy_envs, weights
@@ -201,6 +202,7 @@ def test_sigma_moves_only_if_it_is_learned(learn_std, optimizer):
 
 
 def test_actions_are_encoded_as_the_env_gets_them():
-    box = spaces.Box(np.float32([0, 5]), np.float32([4, 5]))
+    box = ActionLayout(spaces.Box(np.float32([0, 5]), np.float32([4, 5])))
     assert encode_actions(box, np.float32([[-9, 1], [3, 5], [9, 9]])).tolist() == [[-1, 0], [0.5, 0], [1, 0]]
-    assert encode_actions(spaces.MultiDiscrete([2, 3]), np.array([[[1, 2]]])).tolist() == [[[0, 1, 0, 0, 1]]]
+    choices = ActionLayout(spaces.MultiDiscrete([2, 3]))
+    assert encode_actions(choices, np.array([[[1, 2]]])).tolist() == [[[0, 1, 0, 0, 1]]]

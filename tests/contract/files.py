@@ -92,7 +92,8 @@ class FileContract(ContractBase):
         set_random_seed(0)
         model = self.trained(toy_envs(action_space=action_space), seed=None, fast_path=fast_path)
         loaded = self.reloaded(model, tmp_path, toy_envs(seed=7, action_space=action_space))
-        predictions = [each.predict(OBSERVATIONS, deterministic=True)[0] for each in (model, loaded)]
+        masks = self.masks(model)
+        predictions = [each.predict(OBSERVATIONS, None, None, True, masks)[0] for each in (model, loaded)]
         np.testing.assert_array_equal(*predictions)
 
         model.set_env(toy_envs(seed=7, action_space=action_space))

@@ -51,7 +51,7 @@ def test_a_mask_may_be_written_in_any_usual_way(mask):
         ([1, 1, 1, 1], r"env 1 has shape \(4,\), but MultiDiscrete.* needs 5"),
         ([1, 1, 0, 0, 0], "env 1 leaves no legal action"),
         ([1, 1, 0, -np.inf, 0], "env 1 holds -inf"),
-        (None, r"env 1 has shape \(\)"),
+        (None, r"env 1 has shape \(0,\)"),
     ],
 )
 def test_a_wrong_mask_is_named(mask, message):

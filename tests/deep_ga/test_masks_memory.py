@@ -163,10 +163,9 @@ def test_it_learns_to_remember_under_masks():
 
 
 def test_a_score_without_masks_does_not_count_with_them():
-    model = small_ga(Cue(), n_elite_episodes=0, **MEMORY)
+    model = small_ga(Cue(), use_masking=False, n_elite_episodes=0, **MEMORY)
     history = History(model)
-    with pytest.warns(UserWarning, match="use_masking"):
-        model.learn(60)
+    model.learn(60)
     assert history["train/elite_return"][-1] >= 9
     model.use_masking = True
     model.learn(60, reset_num_timesteps=False)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from sb3_extra import ACER, ACKTR, PPO, TRPO, DeepGA
 from sb3_extra.data.observations import stack
+from sb3_extra.data.spaces import SpaceAdapter
 from tests.contract.inputs import ACTION_SPACES
 from tests.helpers import VECTOR, ToyEnv
 
@@ -52,7 +53,10 @@ def test_it_is_sb3s_for_the_same_seed(algorithm, space, action_space, rows, squa
         patch.setattr(th.nn.functional, "linear", None)
         th.manual_seed(seed)
         actual, state = model.predict(observation, deterministic=deterministic)
-    assert (type(actual), actual.shape, actual.dtype, state) == (type(expected), expected.shape, expected.dtype, None)
+    assert (type(actual), state) == (type(expected), None)
+    if isinstance(action_space, spaces.Dict | spaces.Tuple):
+        actual, expected = map(SpaceAdapter(space, action_space).flat_rows, (actual, expected))
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 

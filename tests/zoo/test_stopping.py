@@ -307,7 +307,10 @@ def test_a_file_system_without_locks_keeps_no_run_from_starting(monkeypatch, num
     from sb3_extra.zoo._logs.folders import locked
 
     monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(number, os.strerror(number))))
-    with locked(Path(), ""), locked(Path(), ""):  # The first stands for what a run left that was killed on another machine.
+    with (
+        locked(Path(), ""),
+        locked(Path(), ""),
+    ):  # The first stands for what a run left that was killed on another machine.
         pass
 
 
