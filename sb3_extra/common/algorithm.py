@@ -4,6 +4,7 @@ import copy
 import inspect
 import io
 import math
+import os
 import threading
 import warnings
 from abc import abstractmethod
@@ -33,6 +34,7 @@ from sb3_extra.data.actions import choice_sizes, subspaces
 from sb3_extra.data.masks import INFO, METHOD, OBSERVATION, MaskLayout, masks_for_predict
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter, batch_size, check_spaces
+from sb3_extra.exporting import export_model
 from sb3_extra.networks import normalizer as normalizers
 from sb3_extra.networks.customisation import KNOWN, critic_heads, may_rely_on_raw_observations, overridden
 from sb3_extra.networks.fast.predictor import Chooser, Predictor
@@ -46,6 +48,7 @@ from sb3_extra.vec_env import _vec_normalize as vec_normalize
 from sb3_extra.vec_env._batched import batched_if_vector_env
 from sb3_extra.vec_env._infos import envs_with
 from sb3_extra.vec_env._masks import mask_source_of
+from sb3_extra.vec_env._wrappers import Wrapper, describe_wrappers
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
@@ -107,6 +110,8 @@ class ExtraAlgorithm(BaseAlgorithm):
     _initial_weights: dict[str, int] | None
     #: The ``VecNormalize`` statistics of a file that was loaded without an env to give them to.
     _held_statistics: Sequence[vec_normalize.Saved] = ()
+    #: The wrappers of the latest env. None for a file that did not record them, until it is given an env.
+    _env_wrappers: list[Wrapper] | None = None
     _path_report: str | None = None
     _env_needs_seed = False
     _warned: frozenset[str] = frozenset()
@@ -178,6 +183,11 @@ class ExtraAlgorithm(BaseAlgorithm):
             self.policy.register_load_state_dict_pre_hook(normalizers.match_loaded_state)
         if "_initial_weights" not in vars(self):  # ``load`` has set it already
             self._initial_weights = weight_checksums(self.policy)
+        self._inspect_env()
+
+    def _inspect_env(self) -> None:
+        if self.env is not None:
+            self._env_wrappers = describe_wrappers(self.env)
         self._find_masks()
 
     def _find_masks(self) -> None:
@@ -274,7 +284,7 @@ class ExtraAlgorithm(BaseAlgorithm):
                 f"{type(self).__name__}.extra_loss cannot be honoured: {self.algorithm_name} minimises no single loss "
                 "to add it to. PPO, PPOPenalty and ACER do"
             )
-        self._find_masks()
+        self._inspect_env()
         if total_timesteps != math.inf:
             total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
         if self._env_needs_seed:
@@ -295,7 +305,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         vec_normalize.require_same_normalization(statistics, env, normalizer_of(self._plain_policy) is not None)
         super().set_env(env, force_reset)
         self._take_vec_normalize_statistics(statistics)
-        self._find_masks()
+        self._inspect_env()
 
     # Normalisation
 
@@ -425,6 +435,18 @@ class ExtraAlgorithm(BaseAlgorithm):
     @abstractmethod
     def _fast_path_obstacle(self) -> str | None:
         """Return why the fast path cannot be taken, or None."""
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """
+        Write the deterministic policy as a file that runs without this package or SB3.
+
+        The file takes a batch of the env's own observations, and gives the env's own actions. It is checked against
+        ``predict`` before it appears. A warning names the env's wrappers that it cannot hold, such as frame stacking.
+
+        :param path: Its suffix chooses the format: ``.onnx``, or ``.pt2`` for a torch program.
+        """
+        if left_out := export_model(self, path):
+            warnings.warn(left_out.advice(), stacklevel=2)
 
     # Copying, saving and loading
 

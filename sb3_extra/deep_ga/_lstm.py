@@ -1,33 +1,19 @@
 """An LSTM that takes one step at a time, in a form that runs for many sets of weights in one pass."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch as th
 from torch import nn
 
-
-def lstm_cell(gates: Any, cell: Any, tanh: Callable[[Any], Any]) -> tuple[Any, Any]:
-    """Return the next h and c, from rows of the input, forget, cell and output gates' sums. For arrays or tensors."""
-    size = cell.shape[1]
-    # The sigmoid by way of tanh, which cannot overflow.
-    opening = 0.5 + 0.5 * tanh(0.5 * gates)
-    cell = opening[:, size : 2 * size] * cell + opening[:, :size] * tanh(gates[:, 2 * size : 3 * size])
-    return opening[:, 3 * size :] * tanh(cell), cell
+from sb3_extra.networks.lstm import lstm_cell, lstm_step
 
 
 class SteppedLstm(nn.LSTM):
     """``nn.LSTM`` on inputs with no time axis. It is written out, since torch's kernel has no form for ``vmap``."""
 
     def forward(self, inputs: th.Tensor, state: tuple[th.Tensor, th.Tensor]) -> tuple[th.Tensor, Any]:  # type: ignore[override]
-        layers = []
-        for parameters, hidden, cell in zip(self.all_weights, *state, strict=True):
-            input_weight, hidden_weight, *biases = parameters
-            gates = inputs @ input_weight.T + hidden @ hidden_weight.T + sum(biases)
-            inputs, cell = lstm_cell(gates, cell, th.tanh)
-            layers.append((inputs, cell))
-        return inputs, tuple(map(th.stack, zip(*layers, strict=True)))
+        return lstm_step(self, inputs, state)
 
 
 class LstmPopulation:

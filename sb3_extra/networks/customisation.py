@@ -51,3 +51,13 @@ def may_rely_on_raw_observations(policy: BasePolicy) -> bool:
 def critic_heads(policy: BasePolicy) -> tuple[str, ...]:
     """Name the modules that only this policy's critic can use: ``value_net``, and any that the policy declares."""
     return getattr(type(policy), "critic_heads", ("value_net",))
+
+
+def users_code(model: Any) -> list[str]:
+    """Name the classes and methods in a model's way from observation to action that are not SB3's or torch's."""
+    policy, known = model._plain_policy, (*KNOWN, "sb3_contrib.", "sb3_extra.")
+    methods = [overridden(model, ["predict"], known), overridden(policy, ["predict", "_predict", *RESULTS], known)]
+    stock = ("torch.", "stable_baselines3.", "sb3_contrib.", "sb3_extra.networks.", "sb3_extra.deep_ga.")
+    parts = [*list(policy.modules())[1:], getattr(policy, "action_dist", None)]
+    classes = [type(each).__name__ for each in parts if each is not None and not type(each).__module__.startswith(stock)]
+    return list(dict.fromkeys(filter(None, [*methods, *classes])))

@@ -37,6 +37,7 @@ _COMMANDS = {
     ),
     "compare": _Command("train several algorithms on several envs and seeds, and report", "_study.compare", *_FIGURES),
     "enjoy": _Command("play a trained agent and print its score", "_commands.enjoy"),
+    "export": _Command("write a trained policy as ONNX or as a torch program", "_commands.export"),
     "record_video": _Command("record a video of an agent", "_commands.video", *_VIDEO),
     "record_training": _Command("record one video of all the checkpoints of a run", "_commands.video", *_VIDEO),
     "plot_train": _Command("plot the returns of training episodes", None, *_ZOO_PLOTS),

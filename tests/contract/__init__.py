@@ -8,6 +8,7 @@ To adapt a test, subclass what ``contract`` returns.
 
 from tests.contract.arguments import ArgumentContract
 from tests.contract.callbacks import CallbackContract
+from tests.contract.exports import ExportContract
 from tests.contract.failures import FailureContract
 from tests.contract.files import FileContract
 from tests.contract.habits import HabitContract
@@ -28,6 +29,5 @@ def contract(algorithm, refused_actions=(), refuses_memory=False, steps=64, **se
     attributes = {"algorithm": algorithm, "refused_actions": refused_actions, "steps": steps, "settings": settings}
     attributes["refuses_memory"] = refuses_memory
     parts = ArgumentContract, InputContract, FailureContract, FileContract, CallbackContract, PipelineContract
-    return type(
-        f"{algorithm.__name__}Contract", (*parts, IdiomContract, NormalizationContract, HabitContract), attributes
-    )
+    parts += IdiomContract, NormalizationContract, HabitContract, ExportContract
+    return type(f"{algorithm.__name__}Contract", parts, attributes)

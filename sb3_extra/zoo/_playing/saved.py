@@ -31,7 +31,7 @@ from sb3_extra.zoo._rl_zoo import ALGOS
 #: Where Zoo keeps SB3's published agents.
 PUBLISHED_AGENTS = "rl-trained-agents"
 # Playing needs no schedule, and one that another Python has pickled may not load.
-_NO_SCHEDULES = {"learning_rate": 0.0, "lr_schedule": lambda _: 0.0, "clip_range": lambda _: 0.0}
+NO_SCHEDULES = {"learning_rate": 0.0, "lr_schedule": lambda _: 0.0, "clip_range": lambda _: 0.0}
 
 
 class ModelNotFoundError(UsageError):
@@ -89,7 +89,7 @@ class SavedModel:
         algo = self.flags.algo
         algorithm = algorithm_named(algo)
         if for_playing:
-            options["custom_objects"] = _NO_SCHEDULES
+            options["custom_objects"] = NO_SCHEDULES
         if for_playing and issubclass(algorithm, OffPolicyAlgorithm):
             options.update(buffer_size=1, optimize_memory_usage=False)
         # One of our models gives the env's normalisers all the statistics that it was trained under.
