@@ -37,6 +37,7 @@ nav:
       - Give a policy memory: memory.md
       - Use all cores: parallel.md
       - Run many envs: batched.md
+      - Export a policy: export.md
       - Extend an algorithm: extending.md
   - Algorithms: [ppo_penalty.md, acer.md, trpo.md, deep_ga.md]
   - Measurements: [results.md, speed.md]

@@ -33,7 +33,7 @@ RECORDS = ROOT / "benchmarks/speed_results"
 PAGE = ROOT / "docs/speed.md"
 PACKAGES = {
     *("torch", "numpy", "stable_baselines3", "sb3_contrib", "gymnasium", "mujoco", "envpool"),
-    *("sbx-rl", "jax", "evotorch", "rltools"),
+    *("sbx-rl", "jax", "evotorch", "rltools", "onnxruntime"),
 }
 
 _runner: Runner  # of this process's contender
@@ -124,6 +124,15 @@ def write_page(rows: list[Row]) -> None:
         if (path := RECORDS / f"{row.name}.json").exists():
             lines += table_lines(row, json.loads(path.read_text()))
     write_block(PAGE, "speed table", "\n".join(lines))
+    if (path := RECORDS / "predict-onnx.json").exists():
+        write_block(ROOT / "docs/export.md", "call times", call_times(json.loads(path.read_text())))
+
+
+def call_times(record: dict[str, Any]) -> str:
+    lines = ["| One observation of HalfCheetah-v5, on one core | µs a call |", "|---|--:|"]
+    for name, result in record["results"].items():
+        lines.append(f"| {name} | {1e6 / statistics.median(result['steps_per_second']):.0f} |")
+    return "\n".join(lines)
 
 
 def main() -> None:

@@ -1,7 +1,9 @@
 """Our PPO beside SB3's and sb3-contrib's, with policies other than the default one."""
 
+import tempfile
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from benchmarks.speed_rows import Maker, Row, Runner, learner, make_envs
@@ -59,6 +61,26 @@ def _predictor(algorithm: str) -> Runner:
     def run(steps: int) -> int:
         for _ in range(steps):
             model.predict(observation, deterministic=True)
+        return steps
+
+    return run
+
+
+def _onnx_predictor() -> Runner:
+    import onnxruntime
+
+    from sb3_extra import PPO
+
+    env, options = make_envs("HalfCheetah-v5", 1), onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        PPO("MlpPolicy", env, device="cpu").export(path := Path(folder, "policy.onnx"))
+        session = onnxruntime.InferenceSession(path, options)
+    inputs = {"observation": env.reset()}
+
+    def run(steps: int) -> int:
+        for _ in range(steps):
+            session.run(None, inputs)
         return steps
 
     return run
@@ -127,5 +149,15 @@ ROWS = [
         "one observation of HalfCheetah-v5, deterministic; calls, not steps",
         10_000,
         {"PPO": partial(_predictor, OURS), "SB3 PPO": partial(_predictor, SB3)},
+    ),
+    Row(
+        "predict-onnx",
+        "the same, with the exported policy",
+        10_000,
+        {
+            "onnxruntime": _onnx_predictor,
+            "predict": partial(_predictor, OURS),
+            "SB3's predict": partial(_predictor, SB3),
+        },
     ),
 ]

@@ -84,7 +84,9 @@ def difference_from_predict(model: Any, interface: Interface, inputs: Arrays, ou
     for name, values in wanted.items():
         if outputs[name].shape != values.shape:
             return f"its {name} has shape {outputs[name].shape}, where predict gives {values.shape}"
-        allowed = _TOLERANCE * np.maximum(1, np.abs(values)) + np.maximum(*(abs(each[name] - values) for each in nearby))
+        allowed = _TOLERANCE * np.maximum(1, np.abs(values)) + np.maximum(
+            *(abs(each[name] - values) for each in nearby)
+        )
         errors = np.abs(outputs[name] - values)
         if not (errors <= allowed).all():
             return f"its {name} differs from that of predict(deterministic=True) by up to {errors.max():.3g}"

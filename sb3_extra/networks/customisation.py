@@ -59,5 +59,7 @@ def users_code(model: Any) -> list[str]:
     methods = [overridden(model, ["predict"], known), overridden(policy, ["predict", "_predict", *RESULTS], known)]
     stock = ("torch.", "stable_baselines3.", "sb3_contrib.", "sb3_extra.networks.", "sb3_extra.deep_ga.")
     parts = [*list(policy.modules())[1:], getattr(policy, "action_dist", None)]
-    classes = [type(each).__name__ for each in parts if each is not None and not type(each).__module__.startswith(stock)]
+    classes = [
+        type(each).__name__ for each in parts if each is not None and not type(each).__module__.startswith(stock)
+    ]
     return list(dict.fromkeys(filter(None, [*methods, *classes])))

@@ -5,11 +5,11 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
+import stable_baselines3 as sb3
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
-import stable_baselines3 as sb3
 from sb3_extra import PPO
 from tests.exporting.helpers import assert_same_actions, exported, onnx_session, samples, scrambled
 from tests.helpers import VECTOR, ToyEnv, toy_envs
