@@ -21,6 +21,7 @@ PARTS = spaces.Dict(
     dial=spaces.Box(-0.1, 0.1, (), np.float64),
     gears=spaces.MultiDiscrete([2, 4], start=[5, 0]),
 )
+REORDERED_PARTS = spaces.Dict(list(PARTS.items())[::-1])
 
 
 class ToyEnv(gym.Env):

@@ -29,7 +29,7 @@ from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, intege
 from sb3_extra.common.evaluation import refuse_unmasked_evaluation
 from sb3_extra.common.extra_loss import ExtraLoss, has_extra_loss
 from sb3_extra.common.policies import ExtraPolicy, State
-from sb3_extra.data.actions import choice_sizes, subspaces
+from sb3_extra.data.actions import choice_sizes, require_same_order, subspaces
 from sb3_extra.data.masks import INFO, METHOD, OBSERVATION, MaskLayout, masks_for_predict
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter, batch_size, check_spaces
@@ -291,6 +291,7 @@ class ExtraAlgorithm(BaseAlgorithm):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """Learn from another env, as in SB3. A new ``VecNormalize`` takes over the statistics of the old one."""
+        require_same_order(self.action_space, env.action_space)
         statistics = self._vec_normalize_statistics()
         vec_normalize.require_same_normalization(statistics, env, normalizer_of(self._plain_policy) is not None)
         super().set_env(env, force_reset)
@@ -507,6 +508,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         with th.random.fork_rng(devices=[]), th.inference_mode(False):
             model = super().load(file.for_sb3(), env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if model.env is not None:
+            require_same_order(model.action_space, model.env.action_space)
             policy_normalizes = normalizer_of(model.policy) is not None
             vec_normalize.require_same_normalization(file.vec_normalize, model.env, policy_normalizes)
         model._take_vec_normalize_statistics(file.vec_normalize)

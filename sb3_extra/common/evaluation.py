@@ -10,6 +10,7 @@ from stable_baselines3.common import callbacks, evaluation
 from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_extra.data.actions import env_action_space, require_same_order
 from sb3_extra.data.masks import METHOD, missing_masks_error
 from sb3_extra.vec_env._masks import MaskReader, mask_source_of
 
@@ -24,6 +25,10 @@ class MaskedPlayer:
     def __init__(self, model: Any, env: VecEnv) -> None:
         self._model, self._masks = model, MaskReader(env) if _wants_masks(model, env) else None
         self._n_steps = 0
+        if self._masks is not None and hasattr(
+            model, "action_space"
+        ):  # They are joined in the order of the env's space.
+            require_same_order(env_action_space(model), env.action_space)
 
     def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
         if self._masks is not None:

@@ -45,6 +45,16 @@ def choice_sizes(space: spaces.Space) -> list[int]:
     return sizes
 
 
+def require_same_order(own: spaces.Space, given: spaces.Space) -> None:
+    """Refuse a space with the parts of ``own`` in another order. Gymnasium calls the two equal, but their rows differ."""
+    own_paths, given_paths = ([path for path, _ in leaves(space)] for space in (own, given))
+    if own_paths != given_paths and set(own_paths) == set(given_paths):
+        raise ValueError(
+            f"the env's action space {given} has its parts in another order than the model's, {own}. Build it in the "
+            "model's order: spaces.Dict sorts the keys of a dict, and keeps the order of keywords or a list of pairs"
+        )
+
+
 def env_action_space(policy: Any) -> spaces.Space:
     """Return the space that a policy acts in. Its own ``action_space`` is the flat one."""
     return getattr(policy, "env_action_space", policy.action_space)

@@ -21,6 +21,7 @@ from stable_baselines3.common.utils import configure_logger, get_device
 from sb3_extra.common.algorithm import ExtraAlgorithm, torch_thread_limit
 from sb3_extra.common.arguments import Rule, integer
 from sb3_extra.common.locals import Locals
+from sb3_extra.data.actions import env_action_space, require_same_order
 from sb3_extra.deep_ga._actor_copy import copy_actor, policy_arguments
 from sb3_extra.deep_ga._actors import chooser, fast_path_obstacle
 from sb3_extra.deep_ga._arguments import ARGUMENT_RULES, check_selection, resolve_behavior_fn
@@ -208,6 +209,7 @@ class DeepGA(ExtraAlgorithm):
             raise ValueError("from_policy needs an env, and takes no policy_kwargs: the network is the policy's")
         name, policy_kwargs = policy_arguments(policy)
         model = cls(name, env, policy_kwargs=policy_kwargs, **kwargs)
+        require_same_order(env_action_space(policy), model.action_space)
         copy_actor(policy, model.policy)
         require_same_normalization([], model.env, normalizer_of(policy) is not None)
         model._initial_weights = None

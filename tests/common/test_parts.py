@@ -1,5 +1,7 @@
 """Actions with parts, beyond what the contract holds every algorithm to."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch as th
@@ -7,11 +9,11 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from stable_baselines3.common.policies import ActorCriticPolicy
 
-from sb3_extra import ACER, PPO, TRPO, DeepGA
+from sb3_extra import ACER, PPO, TRPO, DeepGA, evaluate_policy
 from sb3_extra.acer._updates import encode_actions
 from sb3_extra.common import policies
 from sb3_extra.data.actions import ActionLayout
-from tests.helpers import PARTS, History, KLMeter, ToyEnv, toy_envs, weights
+from tests.helpers import PARTS, REORDERED_PARTS, History, KLMeter, MaskedEnv, ToyEnv, toy_envs, weights
 
 STATES = np.random.default_rng(0).uniform(-1, 1, (6, 3)).astype(np.float32)
 
@@ -75,3 +77,11 @@ def test_gsde_needs_parts_that_are_all_boxes():
 def test_a_policy_that_derives_only_from_sb3s_is_refused_by_name():
     with pytest.raises(ValueError, match="policy=Theirs is not allowed with Dict actions"):
         PPO(type("Theirs", (ActorCriticPolicy,), {}), toy_envs(action_space=PARTS))
+
+
+def test_no_actor_or_mask_meets_the_same_parts_in_another_order():
+    model, other = PPO("MlpPolicy", MaskedEnv(action_space=PARTS)), partial(MaskedEnv, action_space=REORDERED_PARTS)
+    with pytest.raises(ValueError, match="its parts in another order"):
+        evaluate_policy(model, other())
+    with pytest.raises(ValueError, match="its parts in another order"):
+        DeepGA.from_policy(model.policy, other())

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNo
 from sb3_extra import evaluate_policy
 from sb3_extra.vec_env import ParallelVecEnv
 from tests.contract.base import PLAIN_AND_COMBINED, ContractBase
-from tests.helpers import MASK_SOURCES, PARTS, Hook, SmallExtractor, ToyEnv, toy_envs, weights
+from tests.helpers import MASK_SOURCES, PARTS, REORDERED_PARTS, Hook, SmallExtractor, ToyEnv, toy_envs, weights
 
 
 def subprocess_envs(functions):
@@ -54,6 +54,16 @@ class PipelineContract(ContractBase):
         np.testing.assert_equal(*actions)
         assert len(actions[0]) == 3 and all(map(PARTS.contains, actions[0]))
         loaded.learn(self.steps)
+
+    def test_the_same_parts_in_another_order_are_refused(self, tmp_path):
+        model, env = self.make(toy_envs(action_space=PARTS)), toy_envs(action_space=REORDERED_PARTS)
+        model.save(tmp_path / "model")
+        assert env.action_space == model.action_space
+        with pytest.raises(ValueError, match="its parts in another order"):
+            model.set_env(env)
+        with pytest.raises(ValueError, match="its parts in another order"):
+            self.algorithm.load(tmp_path / "model", env)
+        assert list(model.get_env().action_space) == list(PARTS)
 
     def test_both_paths_train_actions_with_parts_alike(self):
         fast, slow = (self.trained(toy_envs(action_space=PARTS), fast_path=each) for each in (True, False))

@@ -13,6 +13,7 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
+from sb3_extra.data.actions import require_same_order
 from sb3_extra.deep_ga._evaluator import LocalEvaluator, PlaySettings, StageConditions
 from sb3_extra.deep_ga._genome import Decoder, Genome
 from sb3_extra.deep_ga._policies import MlpPolicy
@@ -114,6 +115,7 @@ def _build_env(setup: WorkerSetup) -> VecEnv:
                 f"the env from env_factory has the {name} {getattr(env, name)}, but the model's is "
                 f"{space}: give both the same wrappers"
             )
+    require_same_order(policy.env_action_space, env.action_space)
     return env
 
 
