@@ -121,19 +121,20 @@ class MlpPolicy(ExtraPolicy, ActorCriticPolicy):
             return super().forward(obs, deterministic)
 
     def get_distribution(self, obs: Any, action_masks: Any = None) -> Any:
+        self._require_masks_in_train("get_distribution", action_masks)
         with self._masked(obs, action_masks):
             return super().get_distribution(obs)
 
     def evaluate_actions(self, obs: Any, actions: th.Tensor, action_masks: Any = None) -> Any:
-        self._require_masks_in_train(action_masks)
+        self._require_masks_in_train("evaluate_actions", action_masks)
         with self._masked(obs, action_masks):
             return super().evaluate_actions(obs, actions)
 
-    def _require_masks_in_train(self, action_masks: Any) -> None:
+    def _require_masks_in_train(self, method: str, action_masks: Any) -> None:
         needs_them = action_masks is None and self.mask_source not in (None, OBSERVATION)
         if needs_them and masks_are_required() and not masks_are_settled():
             raise ValueError(
-                "train() called evaluate_actions without action_masks, so its probabilities would not be those that "
+                f"train() called {method} without action_masks, so its probabilities would not be those that "
                 "the actions were drawn with. Pass the action_masks of the rollout buffer's samples"
             )
 
@@ -160,13 +161,14 @@ class MlpLstmPolicy(MlpPolicy, ppo_recurrent.MlpLstmPolicy):  # type: ignore[mis
             return RecurrentActorCriticPolicy.forward(self, obs, lstm_states, episode_starts, deterministic)
 
     def get_distribution(self, obs: Any, lstm_states: Any, episode_starts: Any, action_masks: Any = None) -> Any:  # type: ignore[override]
+        self._require_masks_in_train("get_distribution", action_masks)
         with self._masked(obs, action_masks):
             return RecurrentActorCriticPolicy.get_distribution(self, obs, lstm_states, episode_starts)
 
     def evaluate_actions(  # type: ignore[override]
         self, obs: Any, actions: th.Tensor, lstm_states: Any, episode_starts: Any, action_masks: Any = None
     ) -> Any:
-        self._require_masks_in_train(action_masks)
+        self._require_masks_in_train("evaluate_actions", action_masks)
         with self._masked(obs, action_masks):
             return RecurrentActorCriticPolicy.evaluate_actions(self, obs, actions, lstm_states, episode_starts)
 

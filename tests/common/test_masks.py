@@ -364,6 +364,35 @@ def test_a_train_of_ones_own_finds_the_masks_in_its_samples_and_must_use_them(sp
         Mine("MlpPolicy", toy_envs(env_class=MaskedEnv, action_space=space), n_steps=32).learn(1)
 
 
+@pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
+def test_a_train_of_ones_own_gets_no_distribution_without_masks(policy):
+    class Mine(PPO):
+        def train(self):
+            memory = (None, None) if "Lstm" in policy else ()
+            self.policy.get_distribution(th.zeros(1, 3), *memory)
+
+    with pytest.raises(ValueError, match="called get_distribution without action_masks"):
+        Mine(policy, MaskedEnv(), n_steps=8, batch_size=8).learn(1)
+
+
+def test_a_train_of_ones_own_is_warned_of_a_policy_that_takes_no_masks():
+    class Mine(PPO):
+        def train(self):
+            super().train()
+
+    settings = {"n_steps": 8, "batch_size": 8, "n_epochs": 1, "device": "cpu"}
+    with pytest.warns(UserWarning, match=r"Tempered takes no action_masks\. So if Mine\.train"):
+        Mine(Tempered, MaskedEnv(), **settings).learn(1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for algorithm, policy, env in [
+            (PPO, Tempered, MaskedEnv),
+            (Mine, "MlpPolicy", MaskedEnv),
+            (Mine, Tempered, ToyEnv),
+        ]:
+            algorithm(policy, env(), **settings).learn(1)
+
+
 def test_a_collection_of_ones_own_that_drops_the_masks_is_refused():
     model = PPO("MlpPolicy", toy_envs(env_class=AllLegal), n_steps=32)
     model.collect_rollouts = lambda *args, **kwargs: sb3.PPO.collect_rollouts(model, *args, **kwargs)
