@@ -208,6 +208,8 @@ class DeepGA(ExtraAlgorithm):
         if env is None or kwargs.pop("policy_kwargs", None):
             raise ValueError("from_policy needs an env, and takes no policy_kwargs: the network is the policy's")
         name, policy_kwargs = policy_arguments(policy)
+        if getattr(policy, "mask_source", None):  # The default would not find masks that come in the infos.
+            kwargs.setdefault("use_masking", True)
         model = cls(name, env, policy_kwargs=policy_kwargs, **kwargs)
         require_same_order(env_action_space(policy), model.action_space)
         copy_actor(policy, model.policy)

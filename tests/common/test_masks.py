@@ -35,6 +35,7 @@ from tests.helpers import (
     History,
     Hook,
     MaskedEnv,
+    MaskInInfo,
     MaskInObservation,
     SmallExtractor,
     ToyEnv,
@@ -551,3 +552,9 @@ def test_masks_in_the_workers_of_a_batched_env():
     with pytest.raises(ValueError, match=r"env 0 has no action_masks\(\)"):
         PPO("MlpPolicy", plain, use_masking=True).learn(1)
     masked.close(), plain.close()
+
+
+def test_the_ga_keeps_the_masks_of_the_policy_that_it_starts_from():
+    policy = PPO("MlpPolicy", MaskInInfo(), use_masking=True).policy
+    assert DeepGA.from_policy(policy, MaskInInfo()).policy.mask_source == "info"
+    assert DeepGA.from_policy(policy, MaskInInfo(), use_masking=False).policy.mask_source is None
