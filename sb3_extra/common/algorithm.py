@@ -399,7 +399,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         source = self._mask_source if self.use_masking else None
         masks = masks_for_predict(action_masks, observation, source, self.observation_space, self.action_space)
         with lock_of(self.policy):
-            if masks is None or episode_start is None:
+            if action_masks is None or episode_start is None:
                 return self._predict(observation, state, episode_start, deterministic, masks)
             # sb3-contrib's masked ``evaluate_policy`` does not pass the LSTM state back, but it does say where episodes
             # go on. So there the state of this thread's previous call is used.

@@ -558,3 +558,8 @@ def test_the_ga_keeps_the_masks_of_the_policy_that_it_starts_from():
     policy = PPO("MlpPolicy", MaskInInfo(), use_masking=True).policy
     assert DeepGA.from_policy(policy, MaskInInfo()).policy.mask_source == "info"
     assert DeepGA.from_policy(policy, MaskInInfo(), use_masking=False).policy.mask_source is None
+
+
+def test_a_mask_in_the_observation_brings_back_no_earlier_state():
+    model, (seen, _) = PPO("MultiInputLstmPolicy", MaskInObservation()), MaskInObservation().reset(seed=0)
+    np.testing.assert_array_equal(*(model.predict(seen, None, np.zeros(1, bool))[1] for _ in range(2)))
