@@ -135,6 +135,9 @@ def refuse_unmasked_evaluation(callback: Any) -> None:
     is_switched_off = isinstance(callback, MaskableEvalCallback) and not callback.use_masking
     if (is_sb3s or is_switched_off) and callback.eval_freq > 0:
         raise missing_masks_error(f"{type(callback).__name__} would call predict without action_masks")
+    is_contribs = getattr(type(callback), "_on_step", None) is MaskableEvalCallback._on_step
+    if is_contribs and callback.eval_freq > 0 and mask_source_of(callback.eval_env) != METHOD:
+        raise missing_masks_error(f"{type(callback).__name__} would find no action_masks() in its env")
     if isinstance(callback, callbacks.CallbackList):
         for child in callback.callbacks:
             refuse_unmasked_evaluation(child)

@@ -97,7 +97,10 @@ class MaskLayout:
 
     def given(self, masks: Any) -> np.ndarray:
         """``rows`` for a user's one mask, or batch of them."""
-        masks = np.asarray(masks) if hasattr(masks, "__array__") else masks
+        if hasattr(masks, "__array__"):
+            masks = np.asarray(masks)
+            if masks.dtype == object:  # as sb3-contrib stacks masks that are dicts
+                masks = masks.tolist()
         if isinstance(masks, Mapping) or not _n_entries(masks) or np.isscalar(masks[0]):
             is_batch = False
         else:

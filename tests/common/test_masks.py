@@ -306,6 +306,8 @@ def test_learn_refuses_an_evaluation_without_masks_before_the_first_step(algorit
     for callback in (EvalCallback(env), nested, MaskableEvalCallback(env, use_masking=False)):
         with pytest.raises(ValueError, match="EvalCallback would call predict without action_masks"):
             model.learn(10**6, callback)
+    with pytest.raises(ValueError, match=r"MaskableEvalCallback would find no action_masks\(\)"):
+        model.learn(10**6, MaskableEvalCallback(MaskInInfo()))
     with pytest.raises(ValueError, match="the evaluation env has none"):
         model.learn(10**6, sb3_extra.EvalCallback(toy_envs()))
     assert model.num_timesteps == 0

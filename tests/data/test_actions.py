@@ -62,6 +62,11 @@ def test_every_form_of_a_mask_gives_the_same_row(mask):
     assert layout.given(mask).tolist() == layout.given([mask]).tolist() == [JOINED]
 
 
+def test_masks_that_are_dicts_may_come_in_an_array():
+    mask = {"arm": [LEVER, BITS], "gears": GEARS}
+    assert MaskLayout(PARTS).given(np.stack([mask, mask])).tolist() == [JOINED] * 2
+
+
 def test_a_mask_for_a_part_that_does_not_exist_is_named():
     with pytest.raises(ValueError, match=r"row 0 of action_masks has the keys \['gear'\]"):
         MaskLayout(PARTS).given({"gear": GEARS})
