@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -64,6 +65,12 @@ def test_workers_start_and_end_under_each_method(start_method, tmp_path, monkeyp
     assert marker.read_text() == "x" * 5 and not any(map(is_running, pids[1:]))
     with pytest.raises(RuntimeError, match="closed"):
         env.reset()
+
+
+def test_a_new_process_takes_an_id_that_the_caller_has_registered_anew(monkeypatch):
+    monkeypatch.setitem(gym.registry, "CartPole-v1", replace(gym.spec("CartPole-v1"), max_episode_steps=7))
+    with closing(ParallelVecEnv([partial(gym.make, "CartPole-v1")] * 2, 2, "spawn")) as env:
+        assert [spec.max_episode_steps for spec in env.get_attr("spec")] == [7, 7]
 
 
 def test_an_exception_arrives_with_its_traceback_and_the_env_goes_on():

@@ -33,7 +33,12 @@ class Worker:
     """
 
     def __init__(
-        self, context: Any, env_fns: Sequence[Callable[[], gym.Env]], indices: range, spins: bool, specs: list[bytes]
+        self,
+        context: Any,
+        env_fns: Sequence[Callable[[], gym.Env]],
+        indices: range,
+        spins: bool,
+        specs: dict[str, bytes],
     ) -> None:
         envs = f"env {indices[0]}" if len(indices) == 1 else f"envs {indices[0]} to {indices[-1]}"
         self._name = f"the ParallelVecEnv worker of {envs}"
@@ -135,10 +140,10 @@ def _for_the_worker(env_fns: list[Callable[[], gym.Env]], is_fork: bool) -> Any:
     return env_fns if is_fork else pickled
 
 
-def pickled_registry() -> list[bytes]:
+def pickled_registry() -> dict[str, bytes]:
     """Return Gymnasium's registered envs, which a new process lacks if a script or a notebook registered them."""
-    specs = []
-    for spec in gym.registry.values():
+    specs = {}
+    for env_id, spec in gym.registry.items():
         with suppress(Exception):
-            specs.append(cloudpickle.dumps(spec))
+            specs[env_id] = cloudpickle.dumps(spec)
     return specs

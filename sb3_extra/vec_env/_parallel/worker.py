@@ -25,29 +25,33 @@ ECHO, STOP = "echo", "stop"
 class _WorkerGroup(EnvGroup):
     """
     :param env_fns: The functions that make the envs, or a pickle of them.
-    :param specs: Pickles of the entries in the caller's Gymnasium registry.
+    :param specs: Pickles of the entries in the caller's Gymnasium registry, by id.
     """
 
-    def __init__(self, env_fns: Sequence[Callable[[], gym.Env]] | bytes, specs: Sequence[bytes]) -> None:
+    def __init__(self, env_fns: Sequence[Callable[[], gym.Env]] | bytes, specs: dict[str, bytes]) -> None:
         super().__init__()
         self._env_fns, self._specs = env_fns, specs
 
     def make_envs(self) -> None:
         _seed_global_generators(None)
-        for env_fn in pickle.loads(self._env_fns) if isinstance(self._env_fns, bytes) else self._env_fns:
+        env_fns = self._env_fns
+        if isinstance(env_fns, bytes):
+            env_fns = pickle.loads(env_fns)
+            # The caller may have registered an id anew, and its envs would then play another task than these.
+            self._register_the_callers_envs(self._specs.keys() & gym.registry.keys())
+        for env_fn in env_fns:
             try:
                 env = env_fn()
             except gym.error.UnregisteredEnv:
-                self._register_the_callers_envs()
+                # Only on need, since an entry may import any package.
+                self._register_the_callers_envs(self._specs.keys() - gym.registry.keys())
                 env = env_fn()
             self.add(env)
 
-    def _register_the_callers_envs(self) -> None:
-        """Done only on need, since an entry may import any package."""
-        for pickled in self._specs:
+    def _register_the_callers_envs(self, ids: set[str]) -> None:
+        for env_id in ids:
             with suppress(Exception):
-                spec = pickle.loads(pickled)
-                gym.registry.setdefault(spec.id, spec)
+                gym.registry[env_id] = pickle.loads(self._specs[env_id])
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[list[Info], Unshared]:
         if seeds[0] is not None:
@@ -67,7 +71,7 @@ def serve(
     parent_pid: int,
     spins: bool,
     env_fns: Any,
-    specs: Sequence[bytes],
+    specs: dict[str, bytes],
 ) -> None:
     """
     Answer requests until the caller says stop, or is gone.
