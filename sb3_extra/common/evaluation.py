@@ -25,9 +25,8 @@ class MaskedPlayer:
     def __init__(self, model: Any, env: VecEnv) -> None:
         self._model, self._masks = model, MaskReader(env) if _wants_masks(model, env) else None
         self._n_steps = 0
-        if self._masks is not None and hasattr(
-            model, "action_space"
-        ):  # They are joined in the order of the env's space.
+        # Masks are joined in the order of the env's space, and read in that of the model's.
+        if self._masks is not None and hasattr(model, "action_space"):
             require_same_order(env_action_space(model), env.action_space)
 
     def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:

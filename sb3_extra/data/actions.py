@@ -46,7 +46,7 @@ def choice_sizes(space: spaces.Space) -> list[int]:
 
 
 def require_same_order(own: spaces.Space, given: spaces.Space) -> None:
-    """Refuse a space with the parts of ``own`` in another order. Gymnasium calls the two equal, but their rows differ."""
+    """Refuse the parts of ``own`` in another order. Gymnasium calls such spaces equal, but their flat rows differ."""
     own_paths, given_paths = ([path for path, _ in leaves(space)] for space in (own, given))
     if own_paths != given_paths and set(own_paths) == set(given_paths):
         raise ValueError(
