@@ -13,7 +13,7 @@ from sb3_extra.acer._updates import encode_actions
 from sb3_extra.data.actions import ActionLayout
 from sb3_extra.networks.fast.backend import FastBackend
 from sb3_extra.networks.stock import StockBackend
-from tests.helpers import History, SmallExtractor, collect, toy_envs, weights
+from tests.helpers import History, MaskedEnv, SmallExtractor, ToyEnv, collect, toy_envs, weights
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([1, 4]))
 SPACES = {
@@ -25,9 +25,9 @@ SPACES = {
 GAMMA, C, DELTA, Q_COEF, ENT_COEF = 0.9, 1.2, 0.03, 0.7, 0.05
 
 
-def make(action_space, **settings):
+def make(action_space, env_class=ToyEnv, **settings):
     settings = {"n_steps": 7, "learning_starts": 0, "buffer_size": 200, "seed": 0, **settings}
-    return ACER("MlpPolicy", toy_envs(3, action_space=action_space), **settings)
+    return ACER("MlpPolicy", toy_envs(3, env_class, action_space=action_space), **settings)
 
 
 def off_policy_model(action_space, **settings):
@@ -161,6 +161,27 @@ def test_the_continuous_update_is_the_papers(use_q_opc, learn_std, trust_region)
     critic_loss = 0.5 * ((q_ret - q) ** 2 + (value_target - values) ** 2).mean()
     assert (fresh_rho > C).any()
     assert_steps_down(model, batch, projected_loss(objective, kl, statistics, trust_region) + Q_COEF * critic_loss)
+
+
+def test_the_update_with_masked_parts_counts_every_dimension_and_moves_every_mean():
+    space = spaces.Tuple([spaces.Discrete(3), BOX])
+    model, batch = off_policy_model(space, env_class=MaskedEnv)
+    states, masks, taken = (
+        th.as_tensor(each) for each in (batch.inputs.observations, batch.inputs.masks, batch.inputs.actions)
+    )
+    pi, average = (each.get_distribution(states, masks).distribution for each in (model.policy, model.average_policy))
+    logits, means, log_std = th.as_tensor(batch.behaviour).split([3, 2, 2], dim=1)
+    mu = Categorical(logits=logits), Normal(means, log_std.exp())
+    log_pi, log_mu = (
+        choice.log_prob(taken[:, 0]) + amounts.log_prob(taken[:, 1:]).sum(1) for choice, amounts in (pi, mu)
+    )
+    kl = kl_divergence(average[0], pi[0]) + kl_divergence(average[1], pi[1]).sum(1)
+    before = model.policy.action_net.bias.detach().clone()
+
+    statistics = model._make_update(model._choose_backend())(batch)
+    assert statistics.trace == pytest.approx(((log_pi - log_mu) / 3).exp().clamp(max=1).mean().item(), rel=1e-3)
+    assert statistics.kl_to_average == pytest.approx(kl.mean().item(), rel=1e-3)
+    assert not masks.all() and (model.policy.action_net.bias != before).all()
 
 
 @pytest.mark.parametrize(("name", "learn_std"), [*((name, False) for name in SPACES), ("box", True)])

@@ -1,5 +1,6 @@
 """Masks, against an env that has only the legal actions and against sb3-contrib."""
 
+import copy
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -221,6 +222,29 @@ def test_acer_does_not_learn_from_a_step_into_a_state_with_an_unknown_mask(make_
     assert stored.next_values(4 * stored.states().observations[:, 0]).tolist() == [1, 2, 1, 2, 1]
 
 
+@pytest.mark.filterwarnings("ignore:the action mask of a state")
+def test_acer_drops_each_envs_own_steps_into_unknown_masks():
+    class Counting(ToyEnv):
+        def observe(self):
+            return np.full(3, self.t / 4, np.float32)
+
+    env = Limiter(DummyVecEnv([lambda: Counting(length=2), lambda: Counting(length=3)]))
+    [stored] = ACER("MlpPolicy", env, n_steps=5, seed=0).learn(1).replay_buffer.chunks(10**6)
+    assert (4 * stored.inputs.observations[:, 0]).tolist() == [0, 0, 0, 0, 1, 0, 1]
+
+
+def test_a_reset_by_learn_forgets_the_masks_of_the_last_infos():
+    model = PPO("MlpPolicy", MaskInInfo(), n_steps=2, batch_size=2, n_epochs=1, use_masking=True).learn(2)
+    for is_reset, ruled_out in [(True, [0, 1]), (False, [2, 3])]:
+        masks = []
+        model.learn(
+            2,
+            Hook(lambda hook, masks=masks: masks.append(hook.locals["action_masks"][0])),
+            reset_num_timesteps=is_reset,
+        )
+        np.testing.assert_array_equal(masks, [np.arange(3) != each for each in ruled_out])
+
+
 @pytest.mark.parametrize("source", MASK_SOURCES)
 def test_acer_stores_each_states_own_mask_from_any_source(source):
     policy = "MultiInputPolicy" if source == "observation" else "MlpPolicy"
@@ -430,6 +454,17 @@ def test_the_old_distribution_of_a_policy_with_its_own_forward_is_masked(algorit
     history = History(model)
     model.learn(1)
     np.testing.assert_allclose(history["train/kl"], 0, atol=1e-6)
+
+
+def test_a_policy_with_its_own_forward_measures_the_kl_under_masks():
+    model = TRPO(OwnForward, toy_envs(env_class=Padded), seed=0, **SETTINGS[TRPO])
+    model.policy.action_net.bias.data[1] = 9  # Unmasked, this action would hide any change in the others.
+    before, history = copy.deepcopy(model.policy), History(model)
+    model.learn(1)
+    states = th.as_tensor(model.rollout_buffer.observations, device=model.device).reshape(-1, 3)
+    old, new = (each.get_distribution(states).distribution.logits[:, LEGAL] for each in (before, model.policy))
+    kl = th.distributions.kl_divergence(*(th.distributions.Categorical(logits=each) for each in (old, new))).mean()
+    assert 0.003 < kl.item() == pytest.approx(history["train/kl"][0], rel=0.01)
 
 
 def test_acers_average_policy_is_masked_on_replayed_images():

@@ -1,6 +1,7 @@
 """Sequences, against stepping sb3-contrib's policy one observation at a time."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -230,6 +231,8 @@ def test_other_calls_do_not_disturb_the_state_of_a_masked_evaluation():
     model, rows, mask = make(PPO, batch_size=36), np.ones((3, 3), np.float32), np.ones(3, bool)
     _, first = model.predict(rows, None, np.ones(3, bool), action_masks=mask)
     model.predict(-rows, action_masks=mask)  # as an env does that has the model play its opponent
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(model.predict, -rows, None, np.ones(3, bool), action_masks=mask).result()
     _, second = model.predict(rows, None, np.zeros(3, bool), action_masks=mask)
     np.testing.assert_array_equal(second, model.predict(rows, first)[1])
     _, fewer = model.predict(rows[:2], None, np.zeros(2, bool), action_masks=mask)

@@ -124,6 +124,16 @@ def test_a_lost_life_ends_the_episode_and_ales_game_goes_on():
         BatchedVecEnv(gym.make_vec("CartPole-v1", 2), terminal_on_life_loss=True)
 
 
+def test_the_last_life_lasts_until_the_game_is_over(monkeypatch):
+    games = AtariVectorEnv("breakout", 1, num_threads=1)
+    with closing(BatchedVecEnv(games, terminal_on_life_loss=True)) as env:
+        env.reset()
+        *results, info = games.step(np.zeros(1, int))
+        # As in Qbert, which plays on for a few frames with no life left.
+        monkeypatch.setattr(games, "step", lambda _: (*results, {**info, "lives": np.zeros(1, np.int32)}))
+        assert not env.step(np.zeros(1, int))[2].any()
+
+
 def test_a_pool_that_ignores_its_limit_is_cut(envpool):
     env = BatchedVecEnv(envpool.make_gymnasium("CliffWalking-v0", num_envs=2, max_episode_steps=2))
     start = env.reset()

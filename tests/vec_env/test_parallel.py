@@ -115,6 +115,50 @@ def test_masks_cost_no_round_trip_and_no_further_call(monkeypatch, mask_form):
         assert len(requests) == 5 and env.get_attr("n_mask_calls") == [6] * 4
 
 
+def test_masks_that_are_read_ahead_are_the_callers_own_and_are_never_stale():
+    with closing(forked([partial(Echo, VECTOR, spaces.Discrete(3))] * 2)) as env:
+        env.reset()
+        masks = [env.env_method("action_masks")]
+        for advances in (False, False, True):
+            env.step_without_resets(np.zeros(2, int))
+            if advances:
+                env.env_method("advance")
+            masks.append(env.env_method("action_masks"))
+    np.testing.assert_array_equal(masks, [[(t + np.arange(3)) % 3 > 0] * 2 for t in (0, 1, 2, 4)])
+
+
+def test_a_mask_that_fails_is_an_error_only_for_who_asks():
+    with closing(forked([Echo] * 2)) as env:
+        env.reset()
+        env.env_method("action_masks")
+        env.set_attr("mask_form", None, 1)
+        env.step(np.zeros((2, 3), np.float32))
+        with pytest.raises(TypeError, match="not callable"):
+            env.env_method("action_masks")
+
+
+def test_an_env_may_keep_and_edit_its_action():
+    class Keeper(Echo):
+        def step(self, action):
+            action += 1
+            vars(self).setdefault("kept", []).append(action)
+            return super().step(action)
+
+    with closing(forked([Keeper] * 2)) as env:
+        env.reset()
+        actions = np.zeros((2, 2, 3), np.float32) + np.float32([[[0]], [[5]]])
+        for each in actions:
+            env.step(each)
+        assert np.array(env.get_attr("kept"))[..., 0].tolist() == [[1, 6]] * 2 and actions.max() == 5
+
+
+def test_a_reset_of_one_env_updates_its_reset_info():
+    with closing(forked([Echo] * 2)) as env:
+        env.reset()
+        env.reset_env(1, 7)
+        assert env.reset_infos == [{"seed": None}, {"seed": 7}]
+
+
 def test_wrappers_and_calls_between_the_halves_of_a_step():
     class Mine(gym.Wrapper):
         pass

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -121,6 +122,39 @@ def test_the_env_goes_on_after_an_interrupt_within_an_answer(monkeypatch, n_byte
             env.step(ACTIONS)
         env.seed(0)
         np.testing.assert_array_equal(env.reset(), first)
+
+
+def test_an_abandoned_step_is_not_given_the_next_ones_actions():
+    class Keeper(Echo):
+        def step(self, action):
+            vars(self).setdefault("kept", []).append(action[0])
+            return super().step(action)
+
+    with closing(forked([Echo, Keeper])) as env:
+        env.reset()
+        env.set_attr("t", None, 0)
+        pid = env._workers[0].process.pid
+        os.kill(pid, signal.SIGSTOP)  # so that it has yet to read the first actions when the second come
+        threading.Timer(0.2, os.kill, (pid, signal.SIGCONT)).start()
+        for value in (1, 2):
+            with pytest.raises(TypeError):  # of the caller's env
+                env.step(np.full((2, 3), value, np.float32))
+        assert env.get_attr("kept", 1) == [[1, 2]]
+
+
+@pytest.mark.parametrize(("n_cores", "spins"), [(1, False), (2, True)])
+def test_processes_poll_only_if_each_has_a_core(monkeypatch, n_cores, spins):
+    monkeypatch.setattr("loky.cpu_count", lambda: n_cores)
+    with closing(forked([Echo] * 2)) as env:
+        assert (env._workers[0]._channel._spinner is not None) == spins
+
+
+def test_the_default_is_a_process_for_each_core_but_only_one_in_a_daemon(monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
+    for is_daemon, expected in [(False, 2), (True, 1)]:
+        monkeypatch.setattr(multiprocessing.current_process(), "daemon", is_daemon)
+        with closing(forked([Echo] * 3, n_processes=None)) as env:
+            assert env.n_processes == expected
 
 
 @pytest.mark.parametrize("is_portable", [False, True])
