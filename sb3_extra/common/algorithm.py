@@ -30,7 +30,7 @@ from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, intege
 from sb3_extra.common.evaluation import refuse_unmasked_evaluation
 from sb3_extra.common.extra_loss import ExtraLoss, has_extra_loss
 from sb3_extra.common.policies import ExtraPolicy, State
-from sb3_extra.data.actions import choice_sizes, subspaces
+from sb3_extra.data.actions import choice_sizes, require_same_order, subspaces
 from sb3_extra.data.masks import INFO, METHOD, OBSERVATION, MaskLayout, masks_for_predict
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter, batch_size, check_spaces
@@ -285,6 +285,7 @@ class ExtraAlgorithm(BaseAlgorithm):
                 "to add it to. PPO, PPOPenalty and ACER do"
             )
         self._inspect_env()
+        self._warn_of_unmasked_train()
         if total_timesteps != math.inf:
             total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
         if self._env_needs_seed:
@@ -292,6 +293,18 @@ class ExtraAlgorithm(BaseAlgorithm):
             self.env.seed(int(self._rng.integers(2**31)))
             self._env_needs_seed = False
         return total_timesteps
+
+    def _warn_of_unmasked_train(self) -> None:
+        """Our own policies raise an error in this case. SB3's cannot tell that masks are missing."""
+        policy = self._plain_policy
+        if not self.use_masking or isinstance(policy, ExtraPolicy):
+            return
+        if method := overridden(self, ["train"], ("sb3_extra.",)):
+            self._warn_once(
+                f"the actions are drawn under masks, but {type(policy).__name__} takes no action_masks. So if {method} "
+                "calls it, the probabilities are wrong. Derive the policy from a class in sb3_extra.common.policies, "
+                "or pass use_masking=False"
+            )
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         callback = super()._init_callback(callback, progress_bar)
@@ -301,6 +314,7 @@ class ExtraAlgorithm(BaseAlgorithm):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """Learn from another env, as in SB3. A new ``VecNormalize`` takes over the statistics of the old one."""
+        require_same_order(self.action_space, env.action_space)
         statistics = self._vec_normalize_statistics()
         vec_normalize.require_same_normalization(statistics, env, normalizer_of(self._plain_policy) is not None)
         super().set_env(env, force_reset)
@@ -395,7 +409,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         source = self._mask_source if self.use_masking else None
         masks = masks_for_predict(action_masks, observation, source, self.observation_space, self.action_space)
         with lock_of(self.policy):
-            if masks is None or episode_start is None:
+            if action_masks is None or episode_start is None:
                 return self._predict(observation, state, episode_start, deterministic, masks)
             # sb3-contrib's masked ``evaluate_policy`` does not pass the LSTM state back, but it does say where episodes
             # go on. So there the state of this thread's previous call is used.
@@ -529,6 +543,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         with th.random.fork_rng(devices=[]), th.inference_mode(False):
             model = super().load(file.for_sb3(), env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if model.env is not None:
+            require_same_order(model.action_space, model.env.action_space)
             policy_normalizes = normalizer_of(model.policy) is not None
             vec_normalize.require_same_normalization(file.vec_normalize, model.env, policy_normalizes)
         model._take_vec_normalize_statistics(file.vec_normalize)

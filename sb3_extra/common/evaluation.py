@@ -10,6 +10,7 @@ from stable_baselines3.common import callbacks, evaluation
 from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_extra.data.actions import env_action_space, require_same_order
 from sb3_extra.data.masks import METHOD, missing_masks_error
 from sb3_extra.vec_env._masks import MaskReader, mask_source_of
 
@@ -24,6 +25,9 @@ class MaskedPlayer:
     def __init__(self, model: Any, env: VecEnv) -> None:
         self._model, self._masks = model, MaskReader(env) if _wants_masks(model, env) else None
         self._n_steps = 0
+        # Masks are joined in the order of the env's space, and read in that of the model's.
+        if self._masks is not None and hasattr(model, "action_space"):
+            require_same_order(env_action_space(model), env.action_space)
 
     def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
         if self._masks is not None:
@@ -130,6 +134,9 @@ def refuse_unmasked_evaluation(callback: Any) -> None:
     is_switched_off = isinstance(callback, MaskableEvalCallback) and not callback.use_masking
     if (is_sb3s or is_switched_off) and callback.eval_freq > 0:
         raise missing_masks_error(f"{type(callback).__name__} would call predict without action_masks")
+    is_contribs = getattr(type(callback), "_on_step", None) is MaskableEvalCallback._on_step
+    if is_contribs and callback.eval_freq > 0 and mask_source_of(callback.eval_env) != METHOD:
+        raise missing_masks_error(f"{type(callback).__name__} would find no action_masks() in its env")
     if isinstance(callback, callbacks.CallbackList):
         for child in callback.callbacks:
             refuse_unmasked_evaluation(child)

@@ -1,5 +1,6 @@
 """Masks, against an env that has only the legal actions and against sb3-contrib."""
 
+import copy
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +36,7 @@ from tests.helpers import (
     History,
     Hook,
     MaskedEnv,
+    MaskInInfo,
     MaskInObservation,
     SmallExtractor,
     ToyEnv,
@@ -220,6 +222,29 @@ def test_acer_does_not_learn_from_a_step_into_a_state_with_an_unknown_mask(make_
     assert stored.next_values(4 * stored.states().observations[:, 0]).tolist() == [1, 2, 1, 2, 1]
 
 
+@pytest.mark.filterwarnings("ignore:the action mask of a state")
+def test_acer_drops_each_envs_own_steps_into_unknown_masks():
+    class Counting(ToyEnv):
+        def observe(self):
+            return np.full(3, self.t / 4, np.float32)
+
+    env = Limiter(DummyVecEnv([lambda: Counting(length=2), lambda: Counting(length=3)]))
+    [stored] = ACER("MlpPolicy", env, n_steps=5, seed=0).learn(1).replay_buffer.chunks(10**6)
+    assert (4 * stored.inputs.observations[:, 0]).tolist() == [0, 0, 0, 0, 1, 0, 1]
+
+
+def test_a_reset_by_learn_forgets_the_masks_of_the_last_infos():
+    model = PPO("MlpPolicy", MaskInInfo(), n_steps=2, batch_size=2, n_epochs=1, use_masking=True).learn(2)
+    for is_reset, ruled_out in [(True, [0, 1]), (False, [2, 3])]:
+        masks = []
+        model.learn(
+            2,
+            Hook(lambda hook, masks=masks: masks.append(hook.locals["action_masks"][0])),
+            reset_num_timesteps=is_reset,
+        )
+        np.testing.assert_array_equal(masks, [np.arange(3) != each for each in ruled_out])
+
+
 @pytest.mark.parametrize("source", MASK_SOURCES)
 def test_acer_stores_each_states_own_mask_from_any_source(source):
     policy = "MultiInputPolicy" if source == "observation" else "MlpPolicy"
@@ -305,6 +330,8 @@ def test_learn_refuses_an_evaluation_without_masks_before_the_first_step(algorit
     for callback in (EvalCallback(env), nested, MaskableEvalCallback(env, use_masking=False)):
         with pytest.raises(ValueError, match="EvalCallback would call predict without action_masks"):
             model.learn(10**6, callback)
+    with pytest.raises(ValueError, match=r"MaskableEvalCallback would find no action_masks\(\)"):
+        model.learn(10**6, MaskableEvalCallback(MaskInInfo()))
     with pytest.raises(ValueError, match="the evaluation env has none"):
         model.learn(10**6, sb3_extra.EvalCallback(toy_envs()))
     assert model.num_timesteps == 0
@@ -364,6 +391,35 @@ def test_a_train_of_ones_own_finds_the_masks_in_its_samples_and_must_use_them(sp
         Mine("MlpPolicy", toy_envs(env_class=MaskedEnv, action_space=space), n_steps=32).learn(1)
 
 
+@pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
+def test_a_train_of_ones_own_gets_no_distribution_without_masks(policy):
+    class Mine(PPO):
+        def train(self):
+            memory = (None, None) if "Lstm" in policy else ()
+            self.policy.get_distribution(th.zeros(1, 3), *memory)
+
+    with pytest.raises(ValueError, match="called get_distribution without action_masks"):
+        Mine(policy, MaskedEnv(), n_steps=8, batch_size=8).learn(1)
+
+
+def test_a_train_of_ones_own_is_warned_of_a_policy_that_takes_no_masks():
+    class Mine(PPO):
+        def train(self):
+            super().train()
+
+    settings = {"n_steps": 8, "batch_size": 8, "n_epochs": 1, "device": "cpu"}
+    with pytest.warns(UserWarning, match=r"Tempered takes no action_masks\. So if Mine\.train"):
+        Mine(Tempered, MaskedEnv(), **settings).learn(1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for algorithm, policy, env in [
+            (PPO, Tempered, MaskedEnv),
+            (Mine, "MlpPolicy", MaskedEnv),
+            (Mine, Tempered, ToyEnv),
+        ]:
+            algorithm(policy, env(), **settings).learn(1)
+
+
 def test_a_collection_of_ones_own_that_drops_the_masks_is_refused():
     model = PPO("MlpPolicy", toy_envs(env_class=AllLegal), n_steps=32)
     model.collect_rollouts = lambda *args, **kwargs: sb3.PPO.collect_rollouts(model, *args, **kwargs)
@@ -398,6 +454,17 @@ def test_the_old_distribution_of_a_policy_with_its_own_forward_is_masked(algorit
     history = History(model)
     model.learn(1)
     np.testing.assert_allclose(history["train/kl"], 0, atol=1e-6)
+
+
+def test_a_policy_with_its_own_forward_measures_the_kl_under_masks():
+    model = TRPO(OwnForward, toy_envs(env_class=Padded), seed=0, **SETTINGS[TRPO])
+    model.policy.action_net.bias.data[1] = 9  # Unmasked, this action would hide any change in the others.
+    before, history = copy.deepcopy(model.policy), History(model)
+    model.learn(1)
+    states = th.as_tensor(model.rollout_buffer.observations, device=model.device).reshape(-1, 3)
+    old, new = (each.get_distribution(states).distribution.logits[:, LEGAL] for each in (before, model.policy))
+    kl = th.distributions.kl_divergence(*(th.distributions.Categorical(logits=each) for each in (old, new))).mean()
+    assert 0.003 < kl.item() == pytest.approx(history["train/kl"][0], rel=0.01)
 
 
 def test_acers_average_policy_is_masked_on_replayed_images():
@@ -522,3 +589,14 @@ def test_masks_in_the_workers_of_a_batched_env():
     with pytest.raises(ValueError, match=r"env 0 has no action_masks\(\)"):
         PPO("MlpPolicy", plain, use_masking=True).learn(1)
     masked.close(), plain.close()
+
+
+def test_the_ga_keeps_the_masks_of_the_policy_that_it_starts_from():
+    policy = PPO("MlpPolicy", MaskInInfo(), use_masking=True).policy
+    assert DeepGA.from_policy(policy, MaskInInfo()).policy.mask_source == "info"
+    assert DeepGA.from_policy(policy, MaskInInfo(), use_masking=False).policy.mask_source is None
+
+
+def test_a_mask_in_the_observation_brings_back_no_earlier_state():
+    model, (seen, _) = PPO("MultiInputLstmPolicy", MaskInObservation()), MaskInObservation().reset(seed=0)
+    np.testing.assert_array_equal(*(model.predict(seen, None, np.zeros(1, bool))[1] for _ in range(2)))
