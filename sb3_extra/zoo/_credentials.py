@@ -6,10 +6,16 @@ from typing import Any
 
 HIDDEN = "<hidden>"
 
-_NAME = r"(?:token|(?:\w*_)?(?:password|passwd|pwd|secret|(?:api|secret|access)_?key|(?:access|api|auth|hf)_token))"
+_PASSWORD = r"(?:\w*_)?(?:password|passwd|passphrase|pwd)"
+_KEY = r"(?:\w*_)?(?:secret|credentials?|authorization|(?:api|secret|access|private|license)[_-]?key)"
+# Not every name that ends in "token": a language env has a pad_token.
+_TOKEN = r"(?:token|(?:\w*_)?(?:access|api|auth|bearer|github|hf|refresh|session)_?token)"
+_NAME = f"(?:{_PASSWORD}|{_KEY}|{_TOKEN})"
 _SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
 # What follows the colon is no password if it is a port.
 _URL_PASSWORD = re.compile(r"(://[^\s:@]*:)(?!\d+/)\S+(?=@)")
+# A web address with a user and no password has a token in the user's place.
+_URL_TOKEN = re.compile(r"((?:http|ws)s?://)[^\s:@/]+(?=@)")
 _URL_PARAMETER = re.compile(rf"([?&;]{_NAME}=)[^\s&;'\"]+", re.IGNORECASE)
 # As in "api_key:'abc'" or "dict(api_key='abc')".
 _QUOTED_VALUE = re.compile(rf"(\b{_NAME}['\"]?\s*[:=]\s*(['\"])).+?(?=\2)", re.IGNORECASE)
@@ -18,10 +24,12 @@ _FLAG_VALUE = re.compile(rf"^({_NAME}:)(?!['\"]).+", re.IGNORECASE)
 
 def without_credentials(value: Any, name: object = "") -> Any:
     """Return a value in which each URL's password, and each text under a name such as ``api_key``, is hidden."""
+    if type(value) is int and re.fullmatch(_PASSWORD, str(name), re.IGNORECASE):  # As YAML reads one of digits.
+        return HIDDEN
     if isinstance(value, str):
-        if value and _SECRET_NAME.fullmatch(str(name)):
+        if value and _SECRET_NAME.fullmatch(str(name).replace("-", "_")):
             return HIDDEN
-        for pattern in (_URL_PASSWORD, _URL_PARAMETER, _QUOTED_VALUE):
+        for pattern in (_URL_PASSWORD, _URL_TOKEN, _URL_PARAMETER, _QUOTED_VALUE):
             value = pattern.sub(rf"\g<1>{HIDDEN}", value)
         return value
     if type(value) is dict:
@@ -51,4 +59,4 @@ def with_credentials(recorded: Any, source: Any) -> Any:
         return {key: with_credentials(item, source.get(key)) for key, item in recorded.items()}
     if isinstance(recorded, list) and isinstance(source, list) and len(recorded) == len(source):
         return [with_credentials(item, other) for item, other in zip(recorded, source, strict=True)]
-    return source if isinstance(source, str) and hidden_names(recorded) else recorded
+    return source if isinstance(source, str | int) and hidden_names(recorded) else recorded

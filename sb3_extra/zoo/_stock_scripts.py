@@ -17,8 +17,9 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 from sb3_extra.zoo._catalog import is_ours
 from sb3_extra.zoo._config.flags import StoreOverrides, completed_flags
 from sb3_extra.zoo._config.lookup import config_of
+from sb3_extra.zoo._config.names import algorithm_named
 from sb3_extra.zoo._config.settings import with_schedules
-from sb3_extra.zoo._rl_zoo import ALGOS, ExperimentManager
+from sb3_extra.zoo._rl_zoo import ExperimentManager
 from sb3_extra.zoo._training import train
 from sb3_extra.zoo._training.models import env_recipe, evaluation_env
 from sb3_extra.zoo._training.run import Run
@@ -68,7 +69,7 @@ class _OurSettings(ExperimentManager):
         return dict(values), values
 
     def _preprocess_schedules(self, hyperparams: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
-        return with_schedules(hyperparams, ALGOS[self.algo])  # type: ignore[arg-type]
+        return with_schedules(hyperparams, algorithm_named(self.algo))
 
 
 class _Delegating(ExperimentManager):

@@ -49,6 +49,7 @@ SPACES = {
     "tiny image": (spaces.Box(0, 255, (7, 7, 3), np.uint8), "MlpPolicy", [""]),
     "tuple": (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]), "MlpPolicy", []),
     "dict": (spaces.Dict(a=VECTOR, b=spaces.Discrete(2), c=IMAGE), "MultiInputPolicy", ["a"]),
+    "two sizes": (spaces.Dict(a=spaces.Box(0, 255, (7, 7, 3), np.uint8), c=IMAGE), "MultiInputPolicy", ["a"]),
 }
 
 
@@ -83,6 +84,11 @@ def test_a_model_keeps_its_kind_of_normalisation_under_i(command):
     command(f"{train} -i {run_folder('acer')}/CartPole-v1.zip")
     assert not hasattr(final_model("acer", 2).policy, "obs_normalizer")
     assert [saved_config("acer", 2)[key] for key in ("normalize", "norm_obs", "norm_reward")] == [True, None, None]
+
+
+def test_a_part_that_no_policy_reads_is_named(refusal, showing):
+    flags = showing(spaces.Dict(place=VECTOR, mission=spaces.Text(5)))
+    assert "observation['mission'] is a Text" in refusal(f"train --algo ppo_penalty {flags}")
 
 
 def test_what_the_user_chose_is_not_fitted(command, showing):

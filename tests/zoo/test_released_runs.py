@@ -1,5 +1,7 @@
 """Run folders that releases wrote. Each one's command.txt says how."""
 
+import csv
+import json
 import pickle
 import re
 import shutil
@@ -7,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 from tests.zoo.helpers import ROOT, final_model, run_folder
+from tests.zoo.test_study import started  # noqa: F401
 
 ENV = "Pendulum-v1"
 RUN = run_folder("acer", env=ENV)
@@ -87,3 +91,23 @@ def test_a_stopped_run_goes_on_to_its_end_under_its_vec_normalize_alone(command,
     assert model.num_timesteps >= 192 and n_observations(run) > before
     assert [name for name in model.policy.state_dict() if "normalizer" in name] == []
     assert "is finished" in command(f"resume {run}")
+
+
+@pytest.mark.usefixtures("started")
+def test_a_half_finished_study_goes_on_to_its_end_with_its_own_settings(command):
+    """Seed 0 is finished, seed 1 is stopped, and seed 2 has not begun. The shipped entry has changed since."""
+    study = Path(shutil.copytree(ROOT / "tests/released/study_b18eb04", "study_b18eb04"))
+    runs = [study / f"ppo_penalty/{ENV}_{number}" for number in (1, 2, 3)]
+    finished, score = (runs[0] / f"{ENV}.zip").read_bytes(), json.loads((runs[0] / "score.json").read_text())
+    flags = (runs[0] / ENV / "command.txt").read_text().partition("--num-threads=1")[2]
+    line = f"compare --algos ppo_penalty --envs {ENV} --seeds 0 1 2 --score-episodes 2 -f {study} {flags}"
+    assert command(line).count("Resuming at timestep") == 1
+
+    rows = list(csv.DictReader((study / "scores.csv").read_text().splitlines()))
+    assert [study / row["folder"] for row in rows] == runs
+    assert all(4096 <= int(row["timesteps"]) < 4096 + 64 for row in rows)
+    assert (runs[0] / f"{ENV}.zip").read_bytes() == finished
+    assert float(rows[0]["score"]) == pytest.approx(np.mean(score["returns"]), abs=0.05)
+    first, *others = (dict(yaml.unsafe_load((run / ENV / "config.yml").read_text())) for run in runs)
+    assert first["normalize"] and others == [first, first]
+    assert command(line).count("finished earlier") == 3

@@ -21,6 +21,7 @@ from sb3_extra.zoo._catalog import is_ours
 from sb3_extra.zoo._commands.download import HUB_METRICS, HUB_STATISTICS
 from sb3_extra.zoo._commands.enjoy import add_playing_flags, prepare_playing
 from sb3_extra.zoo._commands.video import record
+from sb3_extra.zoo._config.requested import env_arguments
 from sb3_extra.zoo._credentials import without_credentials
 from sb3_extra.zoo._errors import require_modules
 from sb3_extra.zoo._logs.folders import write_record
@@ -97,8 +98,8 @@ def _add_model(folder: Path, name: str, saved: SavedModel, args: argparse.Namesp
 def _add_records(folder: Path, saved: SavedModel) -> dict[str, Any]:
     """Add the run's flags, settings and learning curves. Return the settings, as they are published."""
     settings = {key: value for key, value in saved.record.items() if key not in _PRIVATE_ATTRIBUTES}
-    if saved.flags.env_kwargs:
-        settings["env_kwargs"] = saved.flags.env_kwargs
+    if env_kwargs := env_arguments(vars(saved.flags), saved.record):
+        settings["env_kwargs"] = env_kwargs
     settings = without_credentials(settings)
     write_record(folder / "config.yml", settings)
     write_record(folder / "args.yml", {name: getattr(saved.flags, name) for name in _PUBLISHED_FLAGS})

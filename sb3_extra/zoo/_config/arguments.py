@@ -10,9 +10,10 @@ from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, Ornst
 from stable_baselines3.common.utils import ConstantSchedule
 
 from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.zoo._config.names import algorithm_named
 from sb3_extra.zoo._config.settings import COMMAND_KEYS, with_schedules
 from sb3_extra.zoo._errors import UsageError, describe
-from sb3_extra.zoo._rl_zoo import ALGOS, SimpleLinearSchedule, evaluate, get_class_by_name
+from sb3_extra.zoo._rl_zoo import SimpleLinearSchedule, evaluate, get_class_by_name
 
 #: Makes the error for a key and a cause. An entry's names the file and the line.
 Blame = Callable[[str, object], UsageError]
@@ -56,7 +57,7 @@ def _argument(algo: str, key: str, value: Any) -> Any:
     if key == "policy":
         return get_class_by_name(value) if isinstance(value, str) and "." in value else value
     if is_ours(algo):
-        return with_schedules({key: value}, ALGOS[algo])[key]
+        return with_schedules({key: value}, algorithm_named(algo))[key]
     if key in _ZOOS_SCHEDULES and isinstance(value, str):
         _, first = value.split("_")
         return SimpleLinearSchedule(first)

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_extra.data.masks import MASK_KEY
 from sb3_extra.zoo._catalog import is_ours
 from sb3_extra.zoo._config.settings import wrappers_of
 from sb3_extra.zoo._rl_zoo import ALGOS
@@ -13,31 +14,43 @@ from sb3_extra.zoo._rl_zoo import ALGOS
 # The least that SB3's NatureCNN takes.
 _SMALLEST_IMAGE = 36
 _FLATTEN = "gymnasium.wrappers.FlattenObservation"
+_FLATTEN_PARTS = "sb3_extra.zoo.wrappers.FlattenParts"
 
 
 def fitted(algo: str, settings: dict[str, Any], space: spaces.Space) -> dict[str, Any]:
     """Return the keys to change: the policy that fits, and a wrapper that flattens what no policy takes."""
-    if not (is_ours(algo) or isinstance(space, spaces.Dict | spaces.Tuple)):
+    if not (is_ours(algo) or _has_parts(space)):
         return {}  # Zoo's own algorithms train on these as they are, and must do so here.
     changes: dict[str, Any] = {}
-    policy = str(settings.get("policy"))
-    for_dicts, for_images = policy.replace("Mlp", "MultiInput"), policy.replace("Mlp", "Cnn")
+    wrappers = wrappers_of(settings, "env_wrapper")
     parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
-    is_nested = any(isinstance(part, spaces.Dict | spaces.Tuple) for part in parts.values())
-    images = [part for part in parts.values() if is_image_space(part)]
-    has_only_small_images = bool(images) and not any(map(_needs_cnn, images))
+    is_nested = any(map(_has_parts, parts.values()))
+    unreadable = [key for key, part in parts.items() if _has_parts(part) or _is_small_image(part)]
     takes_dicts = any(alias.startswith("MultiInput") for alias in ALGOS[algo].policy_aliases)
     has_no_policy = isinstance(space, spaces.Dict) and not takes_dicts
-    if (is_nested or has_only_small_images or has_no_policy) and space.is_np_flattenable:
-        changes["env_wrapper"] = [*wrappers_of(settings, "env_wrapper"), _FLATTEN]
+    # Flattening the whole would hide a mask, or take a large image from its CNN.
+    must_keep_parts = (MASK_KEY in parts and is_ours(algo)) or (any(map(_needs_cnn, parts.values())) and not is_nested)
+    if unreadable and must_keep_parts and takes_dicts:
+        changes["env_wrapper"] = [*wrappers, {_FLATTEN_PARTS: {"keys": unreadable}}]
+    elif (unreadable or has_no_policy) and space.is_np_flattenable:
+        changes["env_wrapper"] = [*wrappers, _FLATTEN]
         space = spaces.flatten_space(space)
         if is_nested and is_ours(algo) and np.dtype(space.dtype).kind != "f":  # one-hot codes are no measurements
             changes["norm_obs"] = False
+    policy = str(settings.get("policy"))
     if isinstance(space, spaces.Dict):
-        changes["policy"] = for_dicts
+        changes["policy"] = policy.replace("Mlp", "MultiInput")
     elif _needs_cnn(space):
-        changes["policy"] = for_images
+        changes["policy"] = policy.replace("Mlp", "Cnn")
     return changes
+
+
+def _has_parts(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def _is_small_image(space: spaces.Space) -> bool:
+    return is_image_space(space) and not _needs_cnn(space)
 
 
 def _needs_cnn(space: spaces.Space) -> bool:

@@ -27,7 +27,9 @@ def requested_entry(flags: argparse.Namespace) -> Entry:
         entry.remove(_OWN_NORMALIZATION)
     entry.update(overrides, "--hyperparams")
     if flags.env_kwargs:
-        entry.update({"env_kwargs": flags.env_kwargs}, "--env-kwargs")
+        # As in Zoo, the flag replaces all the entry's arguments; but not if it is needed to give a credential again.
+        kept = entry.values["env_kwargs"] if hidden_names(entry.values.get("env_kwargs")) else {}
+        entry.update({"env_kwargs": {**kept, **flags.env_kwargs}}, "--env-kwargs")
     if flags.n_timesteps > 0 and is_ours(flags.algo):  # For its own algorithms, Zoo records the config's budget.
         entry.update({"n_timesteps": flags.n_timesteps}, "--n-timesteps")
     return entry
@@ -52,6 +54,12 @@ def budget_of(flags: argparse.Namespace, settings: dict[str, Any]) -> int:
     return int(settings["n_timesteps"])
 
 
+def env_arguments(flags: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+    """Return the env's arguments in a run that has these flags and this ``config.yml``."""
+    # Stock Zoo records the config's arguments although the flag has replaced them.
+    return flags.get("env_kwargs") or record.get("env_kwargs") or {}
+
+
 def recorded_settings(flags: argparse.Namespace, record: dict[str, Any], env_kwargs: dict[str, Any]) -> dict[str, Any]:
     """
     Return the settings of a run that has begun, with the env's arguments and with the credentials that it left out.
@@ -61,7 +69,7 @@ def recorded_settings(flags: argparse.Namespace, record: dict[str, Any], env_kwa
     :param env_kwargs: Arguments of the env that are given anew.
     """
     settings = dict(record)
-    if merged := {**(flags.env_kwargs or record.get("env_kwargs") or {}), **env_kwargs}:
+    if merged := {**env_arguments(vars(flags), record), **env_kwargs}:
         settings["env_kwargs"] = merged
     if hidden_names(settings):
         with suppress(UsageError):  # The config may be gone.

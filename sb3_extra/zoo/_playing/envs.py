@@ -1,5 +1,6 @@
 """A run's envs, in Zoo's order of wrappers: for training, evaluation, workers and playing alike."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.vec_env import (
@@ -30,7 +31,7 @@ from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo._playing.limit import EpisodeLimit
 from sb3_extra.zoo._rl_zoo import chosen_vec_env_class, get_wrapper_class, logs_success
 
-_VEC_ENVS = {"dummy": DummyVecEnv, "subproc": SubprocVecEnv, "parallel": ParallelVecEnv}
+_VEC_ENVS: dict[str, Any] = {"dummy": DummyVecEnv, "subproc": SubprocVecEnv, "parallel": ParallelVecEnv}
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -72,10 +73,11 @@ class EnvRecipe:
         if logs_success(env_id, bool(monitor_kwargs)):
             monitor_kwargs = {"info_keywords": ("is_success",)}
         return cls(
-            gym.spec(env_id),
-            settings.get("env_kwargs") or {},
-            monitor_kwargs,
-            **wrappers,
+            spec=gym.spec(env_id),
+            env_kwargs=settings.get("env_kwargs") or {},
+            monitor_kwargs=monitor_kwargs,
+            env_wrapper=wrappers["env_wrapper"],
+            vec_env_wrapper=wrappers["vec_env_wrapper"],
             normalize=normalize,
             frame_stack=settings.get("frame_stack"),
             batching=Batching.of(settings, env_id),
@@ -84,6 +86,11 @@ class EnvRecipe:
 
     def rendering(self, render_mode: str) -> "EnvRecipe":
         batching = self.batching and self.batching.for_rendering()
+        if batching is None and not _takes_render_mode(self.spec):
+            raise UsageError(
+                f"{self.spec.id} cannot be shown or filmed, since its constructor takes no render_mode; "
+                "enjoy and push_to_hub work without, given --no-render"
+            )
         return replace(self, env_kwargs={**self.env_kwargs, "render_mode": render_mode}, batching=batching)
 
     def observation_space(self) -> spaces.Space:
@@ -165,6 +172,7 @@ def normalizers_in(env: Any) -> Iterator[VecNormalize]:
 
 def _normalize_arguments(settings: dict[str, Any]) -> dict[str, Any] | None:
     asked = settings.get("normalize")
+    arguments: dict[str, Any] | None
     if not isinstance(asked, str | dict):
         arguments = {} if asked else None
     elif not isinstance(arguments := evaluated(asked), dict):
@@ -172,6 +180,17 @@ def _normalize_arguments(settings: dict[str, Any]) -> dict[str, Any] | None:
     if arguments is not None and "gamma" in settings:
         return {**arguments, "gamma": settings["gamma"]}
     return arguments
+
+
+def _takes_render_mode(spec: EnvSpec) -> bool:
+    creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    try:
+        inspect.signature(creator).bind_partial(render_mode=None)
+    except TypeError:
+        return False
+    except ValueError:  # A compiled class may have no signature.
+        pass
+    return True
 
 
 def _has_channels_last(space: spaces.Space) -> bool:

@@ -1,9 +1,7 @@
 """Start the runs' processes on the nodes of a Ray cluster. All else goes through the shared folder."""
 
 import signal
-import socket
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import ray
 
 from sb3_extra.deep_ga._workers.ray import connect
 from sb3_extra.zoo._errors import UsageError
-from sb3_extra.zoo._study.processes import Launch, Process, start_process
+from sb3_extra.zoo._study.processes import Launch, Process, run_on_node
 
 _ATTEMPTS = 5
 
@@ -55,17 +53,17 @@ class _RemoteProcess:
 
     def _submit(self) -> None:
         self._n_attempts += 1
-        task = ray.remote(num_cpus=max(self._launch.n_threads, 1), max_retries=0)(_run_on_node)
+        task = ray.remote(num_cpus=max(self._launch.n_threads, 1), max_retries=0)(run_on_node)
         self._status = task.remote(self._launch)
 
     def poll(self) -> int | None:
         is_stopping = self._launch.stop_file.exists()
         if not ray.wait([self._status], timeout=0)[0]:
-            if is_stopping and not _started_file(self._launch).exists():  # It may wait for a node for ever.
+            if is_stopping and not self._launch.started_file.exists():  # It may wait for a node for ever.
                 ray.cancel(self._status)
                 return -signal.SIGTERM
             return None
-        _started_file(self._launch).unlink(missing_ok=True)
+        self._launch.started_file.unlink(missing_ok=True)
         try:
             status = ray.get(self._status)
         except ray.exceptions.RayTaskError as error:
@@ -78,18 +76,3 @@ class _RemoteProcess:
             self._submit()
             return None
         return status
-
-
-def _started_file(launch: Launch) -> Path:
-    return launch.stop_file.with_suffix(".started")
-
-
-def _run_on_node(launch: Launch) -> int:
-    if not (launch.log.exists() and launch.working_folder.is_dir()):
-        folders = f"{launch.log.parent.parent} and {launch.working_folder}"
-        raise FileNotFoundError(f"{socket.gethostname()} must share {folders}, under the same paths")
-    _started_file(launch).touch()
-    process = start_process(launch)
-    while (status := process.poll()) is None:
-        time.sleep(0.2)
-    return status

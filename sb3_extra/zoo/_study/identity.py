@@ -31,11 +31,13 @@ def run_key(flags: argparse.Namespace) -> str:
     settings, spec = requested_entry(flags).values, gym.spec(flags.env)
     creators = [spec.entry_point, spec.vector_entry_point, *(each.entry_point for each in spec.additional_wrappers)]
     registration = [creators, spec.kwargs, spec.max_episode_steps, [each.kwargs for each in spec.additional_wrappers]]
-    used = _modules_named([settings, spec.kwargs, ALGOS[flags.algo]])
+    algorithm = ALGOS[flags.algo]
+    used = _modules_named([settings, spec.kwargs, algorithm])
     code = source_digests(flags.gym_packages, set(_modules_named(creators)), set(used))
-    described = [settings, [getattr(flags, name) for name in _DECISIVE_FLAGS], registration, ALGOS[flags.algo].__name__]
-    if ALGOS[flags.algo].__module__ in _SCRIPTS:
-        described.append(ALGOS[flags.algo])
+    decisive = [getattr(flags, name) for name in _DECISIVE_FLAGS]
+    described: list[Any] = [settings, decisive, registration, algorithm.__name__]
+    if algorithm.__module__ in _SCRIPTS:
+        described.append(algorithm)
     text = spelt_out([without_credentials(described), code, _model_digest(flags.trained_agent)])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

@@ -1,9 +1,11 @@
 """Start a run's process. This is light to import, because a cluster's nodes import it to do so."""
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -27,6 +29,11 @@ class Launch(NamedTuple):
     import_path: list[str]
     n_threads: int
 
+    @property
+    def started_file(self) -> Path:
+        """Exists once a cluster's node has taken the run."""
+        return self.stop_file.with_suffix(".started")
+
 
 class Process(Protocol):
     def poll(self) -> int | None:
@@ -43,3 +50,15 @@ def start_process(launch: Launch) -> Process:
         return subprocess.Popen(
             command, cwd=launch.working_folder, env=environment, stdin=order, stdout=log, stderr=log
         )
+
+
+def run_on_node(launch: Launch) -> int:
+    """Run the process on a cluster's node, and return its exit status."""
+    if not (launch.log.exists() and launch.working_folder.is_dir()):
+        folders = f"{launch.log.parent.parent} and {launch.working_folder}"
+        raise FileNotFoundError(f"{socket.gethostname()} must share {folders}, under the same paths")
+    launch.started_file.touch()
+    process = start_process(launch)
+    while (status := process.poll()) is None:
+        time.sleep(0.2)
+    return status

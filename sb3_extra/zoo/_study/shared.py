@@ -61,7 +61,8 @@ def command_line(command: str, words: list[str]) -> str:
 @contextmanager
 def running(args: argparse.Namespace) -> Iterator[Runner]:
     """Give a runner. SIGTERM then acts as Ctrl-C does: the runs save, and ``KeyboardInterrupt`` is raised."""
-    with handling_stops(signal.default_int_handler), closing(Runner(args.jobs, tell, args.ray_address)) as runner:
+    # In this order, because joining a cluster sets Ray's own handler.
+    with closing(Runner(args.jobs, tell, args.ray_address)) as runner, handling_stops(signal.default_int_handler):
         yield runner
 
 

@@ -3,7 +3,8 @@
 import argparse
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from sb3_extra.zoo._config.requested import budget_of, requested_entry, settings_of
 from sb3_extra.zoo._credentials import without_credentials
 from sb3_extra.zoo._errors import UsageError
+from sb3_extra.zoo._logs.checkpoints import REPLAY_BUFFER
 from sb3_extra.zoo._logs.folders import locked
 from sb3_extra.zoo._markdown import text
 from sb3_extra.zoo._study import shared
@@ -86,6 +88,7 @@ class _Tuning:
     runner: Runner
     search: Search
     eval_freq: int
+    pruned_runs: dict[int, Path] = field(default_factory=dict)
 
     @classmethod
     def open(cls, args: argparse.Namespace, default: RunSpec, runner: Runner) -> "_Tuning":
@@ -133,11 +136,13 @@ class _Tuning:
             trial = self._trial_of(run.spec)
             if trial.state == RUNNING and self.search.should_prune(trial, _evaluations(run.folder)):
                 run.stop()
+                self.pruned_runs[trial.number] = run.folder
                 self._end(trial, PRUNED)
 
     def _take(self, outcome: RunOutcome) -> None:
         trial = self._trial_of(outcome.spec)
-        if trial.state != RUNNING:
+        if trial.state == PRUNED:  # It has saved itself for a ``resume`` that will not come, and buffers are large.
+            (self.pruned_runs.pop(trial.number) / REPLAY_BUFFER).unlink(missing_ok=True)
             return
         if outcome.result is not None:
             self.search.should_prune(trial, _evaluations(outcome.result.folder))
@@ -159,9 +164,19 @@ class _Tuning:
 
 
 def _evaluations(run: Path) -> list[float]:
-    with suppress(OSError, ValueError, zipfile.BadZipFile), np.load(run / "evaluations.npz") as saved:
-        return saved["results"].mean(axis=1).tolist()
+    """Return the mean return of each of a run's evaluations so far."""
+    path = (run / "evaluations.npz").absolute()
+    with suppress(OSError, ValueError, zipfile.BadZipFile):
+        status = path.stat()
+        return _read_evaluations(path, (status.st_mtime_ns, status.st_size))
     return []
+
+
+@lru_cache(maxsize=1024)
+def _read_evaluations(path: Path, _version: tuple[int, int]) -> list[float]:
+    """Each version is read once: on Windows, the run could not replace the file while it is open here."""
+    with np.load(path) as saved:
+        return saved["results"].mean(axis=1).tolist()
 
 
 def _parser() -> argparse.ArgumentParser:

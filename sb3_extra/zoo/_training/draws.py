@@ -1,6 +1,7 @@
 """A trial's draws as the keys and values of a config."""
 
 import argparse
+import shlex
 from typing import Any
 
 from optuna import Trial
@@ -41,4 +42,4 @@ def _code(value: Any) -> str:
 
 def shown(settings: dict[str, Any]) -> str:
     """Return settings on one line, as ``--hyperparams`` takes them."""
-    return " ".join(f"{key}:{value}" for key, value in settings.items())
+    return shlex.join(f"{key}:{value}" for key, value in settings.items())

@@ -70,6 +70,8 @@ def read_settings(flags: argparse.Namespace) -> Settings:
     entry = requested_entry(flags)
     print(f"Loading hyperparameters from: {entry.source}")
     settings = Settings(settings_of(entry, flags.algo), entry)
+    if flags.env_kwargs:  # Those who read a run take this flag for all of the env's arguments.
+        flags.env_kwargs = settings.values["env_kwargs"]
     if flags.trained_agent:
         keep_env_arguments(flags, settings.values)
     require_credentials(settings.values)

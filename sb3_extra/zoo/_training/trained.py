@@ -7,6 +7,7 @@ from typing import Any
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.zoo._config.requested import env_arguments
 from sb3_extra.zoo._config.settings import SET_BY_FLAG, keywords_of
 from sb3_extra.zoo._errors import warn
 from sb3_extra.zoo._logs.folders import record_beside
@@ -24,7 +25,7 @@ def keep_env_arguments(flags: argparse.Namespace, settings: dict[str, Any]) -> N
     earlier = record_beside(model, "args.yml") or {}
     if earlier.get("env") != flags.env:
         return
-    in_force = earlier.get("env_kwargs") or (record_beside(model, "config.yml") or {}).get("env_kwargs") or {}
+    in_force = env_arguments(earlier, record_beside(model, "config.yml") or {})
     given = flags.env_kwargs or (flags.hyperparams or {}).get("env_kwargs") or {}
     # A flag of the earlier run goes on replacing the value in the config that it replaced then.
     by_flag = earlier.get("env_kwargs") if earlier.get("conf_file") == flags.conf_file else None
