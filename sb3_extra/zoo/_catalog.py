@@ -15,6 +15,8 @@ CLASS_NAMES = {
 }
 #: Our names that take the settings of one of Zoo's, wherever their own file has no entry.
 _BORROWS_FROM = {"ppo_extra": "ppo"}
+#: Zoo's own algorithms whose files our PPO opens, and so can export.
+ZOOS_PPOS = ("ppo", "ppo_lstm")
 #: The names that users have registered, each with the name whose settings it inherits.
 PARENTS: dict[str, str] = {}
 

@@ -14,6 +14,7 @@ from rl_zoo3.utils import (
     get_callback_list,
     get_class_by_name,
     get_hf_trained_models,
+    get_model_path,
     get_wrapper_class,
 )
 
@@ -27,6 +28,7 @@ __all__ = [
     "get_callback_list",
     "get_class_by_name",
     "get_hf_trained_models",
+    "get_model_path",
     "get_wrapper_class",
 ]
 

@@ -1,7 +1,7 @@
 """
-What lets RL Zoo's own ``train.py`` find our configs and run our training. The ``sb3-extra`` command does not use this.
+What lets RL Zoo's own scripts find our configs and run our training. The ``sb3-extra`` command does not use this.
 
-Zoo has no hook for either. So :func:`sb3_extra.zoo.register` replaces two of its names, and these are the only two.
+Zoo has no hooks for that. So :func:`sb3_extra.zoo.register` replaces the five names in ``serve_stock_scripts``.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from sb3_extra.zoo._config.lookup import config_of
 from sb3_extra.zoo._config.names import algorithm_named
 from sb3_extra.zoo._config.settings import with_schedules
 from sb3_extra.zoo._rl_zoo import ExperimentManager
+from sb3_extra.zoo._stock_enjoy import StockEnjoy
 from sb3_extra.zoo._training import train
 from sb3_extra.zoo._training.models import env_recipe, evaluation_env
 from sb3_extra.zoo._training.run import Run
@@ -40,6 +41,9 @@ def serve_stock_scripts() -> None:
     # On the class itself, because a script may have imported or subclassed it already.
     ExperimentManager.__new__ = staticmethod(_new_manager)  # type: ignore[assignment, method-assign]
     vars(import_module("rl_zoo3.train"))["StoreDict"] = StoreOverrides
+    ours = StockEnjoy()
+    steps = {"get_model_path": ours.get_model_path, "create_test_env": ours.create_test_env, "ALGOS": ours.algorithms}
+    vars(import_module("rl_zoo3.enjoy")).update(steps)
 
 
 def _new_manager(cls: type, args: Any = None, algo: str = "", *more: Any, **keywords: Any) -> Any:

@@ -5,6 +5,7 @@ place only while one of these tests runs.
 
 import shlex
 import socket
+import sys
 from functools import cache
 
 import gymnasium as gym
@@ -53,6 +54,20 @@ def command(capsys):
     def run(line):
         capsys.readouterr()
         main(shlex.split(line))
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def zoos_enjoy(capsys, monkeypatch):
+    """Run RL Zoo's own ``enjoy`` on the runs in logs/, and return what it printed."""
+    from rl_zoo3.enjoy import enjoy
+
+    def run(flags):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["enjoy.py", "-f", "logs", *shlex.split(flags)])
+        enjoy()
         return capsys.readouterr().out
 
     return run

@@ -1,7 +1,6 @@
 """Actions with parts, and masks from every source, in each command that trains or plays."""
 
 import re
-import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -10,7 +9,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.envs.toy_text import TaxiEnv
 
-from tests.zoo.helpers import TINY, final_model, saved_config, tiny_config
+from tests.zoo.helpers import TINY, saved_config, tiny_config
 from tests.zoo.test_study import started  # noqa: F401
 
 pytestmark = [pytest.mark.usefixtures("started"), pytest.mark.filterwarnings("ignore:.*one generation")]
@@ -69,7 +68,7 @@ def add_env(monkeypatch, creator, **kwargs):
     ("algo", "kind"),
     [("ppo_extra", "list"), ("trpo_extra", "tuple"), ("acer", "dict"), ("ppo_penalty", "taxi"), ("deep_ga", "taxi")],
 )
-def test_every_command_takes_only_legal_actions(command, monkeypatch, algo, kind):
+def test_every_command_takes_only_legal_actions(command, zoos_enjoy, monkeypatch, algo, kind):
     if kind == "taxi":
         add_env(monkeypatch, StrictTaxi)
     else:
@@ -78,25 +77,19 @@ def test_every_command_takes_only_legal_actions(command, monkeypatch, algo, kind
     assert "episode_reward=3.00" in command(f"train {config} --env Strict-v0 --eval-freq 32 --n-eval-envs 2")
     model = f"--algo {algo} --env Strict-v0 -n 12 --stochastic"
     assert "Mean reward: 3.00" in command(f"enjoy {model} --no-render")
+    assert "Mean reward: 3.00" in zoos_enjoy(f"{model} --no-render")
     assert Path(re.search("Saved (.*)", command(f"record_video {model} --n-envs 2"))[1]).stat().st_size > 0
     study = f"compare --algos {algo} --envs Strict-v0 --seeds 0 --score-episodes 4 --stochastic -conf {algo}.yml"
     assert f"| {algo} | 1 | 3.00 |" in command(study)
 
 
-def test_parking_trains_from_the_default_entry_and_plays_in_zoos_own_script(command, refusal, monkeypatch, capsys):
-    from rl_zoo3.enjoy import enjoy
-
+def test_parking_trains_from_the_default_entry_and_plays(command, refusal):
     small = "-params n_envs:2 n_steps:16 batch_size:16"
     printed = command(f"train --algo ppo_extra --env Parking-v0 -n 32 --eval-freq 32 --eval-episodes 1 {small}")
-    assert "Success rate" in printed and isinstance(
-        final_model("ppo_extra", env="Parking-v0").action_space, spaces.Dict
-    )
-    line = "enjoy --algo ppo_extra --env Parking-v0 -f logs -n 100"
+    assert "Success rate" in printed
+    line = "enjoy --algo ppo_extra --env Parking-v0 -n 100"
     assert "takes no render_mode" in refusal(line)
-    score = re.search("Mean reward.*", command(f"{line} --no-render"))[0]
-    monkeypatch.setattr(sys, "argv", [*line.split(), "--no-render"])
-    enjoy()
-    assert score in capsys.readouterr().out
+    assert "Success rate" in command(f"{line} --no-render")
 
 
 class Viewing(gym.Env):

@@ -147,12 +147,9 @@ for holder, earlier in zip(holders, before):
     subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL)
 
 
-def test_zoos_own_enjoy_plays_our_runs(command, monkeypatch, capsys):
-    from rl_zoo3.enjoy import enjoy
-
-    command(f"train {tiny_config('acer')} -n 32")
-    line = "enjoy --algo acer -f logs --no-render -n 300"
-    score = re.search("Mean reward.*", command(line))[0]
-    monkeypatch.setattr(sys, "argv", line.split())
-    enjoy()
-    assert score in capsys.readouterr().out
+@pytest.mark.parametrize("algo", ["acer", "a2c"])
+def test_zoos_own_enjoy_plays_a_checkpoint_with_its_own_statistics(command, zoos_enjoy, algo):
+    command(f"train --algo {algo} -n 32 --save-freq 16 -params n_envs:1 n_steps:8 normalize:true")
+    (run_folder(algo) / "CartPole-v1/vecnormalize.pkl").unlink()  # As in a run that was killed.
+    flags = f"--algo {algo} --no-render -n 600 --load-checkpoint 16"
+    assert re.search("Mean reward.*", command(f"enjoy -f logs {flags}"))[0] in zoos_enjoy(flags)

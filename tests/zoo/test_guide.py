@@ -11,10 +11,10 @@ import gymnasium as gym
 import pytest
 
 from tests.zoo.helpers import ROOT, final_model
+from tests.zoo.test_study import started  # noqa: F401
 
 PAGE = (ROOT / "docs/runs.md").read_text("utf-8")
-SMALLER = {"-n 60000": "-n 400", "-n 20000": "-n 200", "--n-trials 10": "--n-trials 1", "--seeds 0 1 2": "--seeds 0"}
-SMALLER["ppo_extra trpo_extra"] = "ppo_extra"
+SMALLER = {"-n 60000": "-n 400", "-n 20000": "-n 200", "--trials 12": "--trials 2", "--seeds 0 1 2": "--seeds 0"}
 
 
 def blocks(language):
@@ -30,9 +30,10 @@ def dock():
     sys.modules.pop("dock", None)
 
 
-def test_from_an_env_in_a_file_to_a_study(command, dock, monkeypatch):
+@pytest.mark.usefixtures("started")
+def test_from_an_env_in_a_file_to_an_exported_policy(command, dock, monkeypatch):
     script = re.sub("|".join(SMALLER), lambda found: SMALLER[found[0]], "".join(blocks("bash")).replace("\\\n", ""))
-    train, resume, enjoy, tune, train_trial, compare = (line.removeprefix("sb3-extra ") for line in script.splitlines())
+    train, resume, enjoy, tune, compare, export = (line.removeprefix("sb3-extra ") for line in script.splitlines())
     step, count = gym.wrappers.OrderEnforcing.step, itertools.count()
 
     def step_or_stop(env, action):
@@ -48,13 +49,16 @@ def test_from_an_env_in_a_file_to_a_study(command, dock, monkeypatch):
     assert final_model("acer", env="Dock-v0").num_timesteps >= 400
     assert "Mean reward" in command(enjoy)
 
-    assert "Best trial" in command(f"{tune} --seed 0 -params n_envs:1")
-    assert "Saving to logs/trpo_extra/Dock-v0_1" in command(f"{train_trial} -params n_envs:1")
+    quick = "--score-episodes 2 --eval-episodes 1 -params n_steps:64 n_envs:1"
+    assert "Wrote tuning/best.yml" in command(f"{tune} --seeds 0 {quick}")
 
-    command(compare := f"{compare} -params n_steps:64 n_envs:1")
+    command(compare := f"{compare} {quick}")
     with Path("study/scores.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert [row["algo"] for row in rows] == ["ppo", "ppo_extra"]
-    assert ", ".join(f"`{name}`" for name in rows[0]) in PAGE
-    assert Path("study/curves.png").exists() and "| ppo_extra | 1 | -" in Path("study/report.md").read_text()
-    assert command(compare).count("finished earlier") == 2
+    assert [row["algo"] for row in rows] == ["ppo", "trpo_extra", "tuned"]
+    assert ", ".join(f"`{name}`" for name in rows[0]) in (ROOT / "docs/studies.md").read_text("utf-8")
+    assert Path("study/curves.png").exists() and "| tuned | 1 | -" in Path("study/report.md").read_text("utf-8")
+    assert command(compare).count("finished earlier") == 3
+
+    command(export)
+    assert Path("policy.onnx").stat().st_size > 0

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import yaml
 from scipy import stats
+from stable_baselines3.common.env_util import make_vec_env
 
+from sb3_extra.zoo._catalog import CLASS_NAMES
 from sb3_extra.zoo._study.statistics import gain
 from tests.zoo.helpers import algorithm, final_model, tiny_entry
 from tests.zoo.test_study import started  # noqa: F401
@@ -181,3 +183,23 @@ def test_the_winner_of_zoos_own_algorithm_is_a_config_that_trains(command, score
     )
     assert trained.gamma == checked.gamma == float(trial_rows()["trial_1"]["gamma"])
     assert trained.policy_kwargs == checked.policy_kwargs and "net_arch" in trained.policy_kwargs
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("algo", CLASS_NAMES)
+def test_every_trial_from_a_shipped_entry_builds_a_model(algo):
+    from sb3_extra.zoo._config.arguments import model_arguments
+    from sb3_extra.zoo._config.requested import requested_entry, settings_of
+    from sb3_extra.zoo._study.runs import RunSpec
+    from sb3_extra.zoo._study.trials import Search
+
+    for env_id in ("Parking-v0", "Pendulum-v1"):  # The ``default`` entry, and one of its own.
+        flags = RunSpec(algo, env_id, 0, Path(), ("-n", "20000", "--n-evaluations", "5")).train_flags()
+        entry = requested_entry(flags)
+        search = Search(Path(f"{env_id}.json"), flags, settings_of(entry, algo))
+        env = make_vec_env(env_id, entry.values.get("n_envs", 1))
+        for _ in range(6):
+            entry.update(changes := search.new_trial().changes, "the trial")
+            arguments = model_arguments(algo, settings_of(entry, algo), env.action_space, entry.error)
+            model = algorithm(algo)(env=env, **arguments)
+            assert "n_steps" not in changes or model.n_steps * env.num_envs * 8 <= 20_000

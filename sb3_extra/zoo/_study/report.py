@@ -11,7 +11,7 @@ from statistics import fmean
 
 import numpy as np
 
-from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.zoo._catalog import ZOOS_PPOS, is_ours
 from sb3_extra.zoo._credentials import without_credentials
 from sb3_extra.zoo._logs.checkpoints import FINAL_STATISTICS
 from sb3_extra.zoo._logs.folders import write_bytes
@@ -139,7 +139,9 @@ def _model_to_ship(finished: list[tuple[RunSpec, RunResult]]) -> Iterator[str]:
         yield f"It needs observations normalised by {text(f'{spec.env_name}/{FINAL_STATISTICS}')}, in the same folder."
     number = result.folder.name.rpartition("_")[2]
     run = shlex.join(["--algo", spec.algo, "--env", spec.env, "-f", str(spec.log_folder), "--exp-id", number])
-    commands = [f"enjoy {run}", f"export {run} -o policy.onnx"] if is_ours(spec.algo) else [f"enjoy {run}"]
+    commands = [f"enjoy {run}"]
+    if is_ours(spec.algo) or spec.algo in ZOOS_PPOS:
+        commands.append(f"export {run} -o policy.onnx")
     yield "\n".join(_code_line(f"sb3-extra {command}") for command in commands)
 
 

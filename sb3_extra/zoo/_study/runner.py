@@ -59,7 +59,7 @@ class ActiveRun:
             recent = episodes["r"].tail(100).mean()
             if len(episodes):
                 return f"{self.spec}: {episodes['l'].sum():,} steps in ended episodes, recent return {recent:.4g}"
-        return f"{self.spec}: starting"
+        return f"{self.spec}: no episode has ended yet"
 
     def outcome(self, status: int) -> RunOutcome:
         self.stop_file.unlink(missing_ok=True)
