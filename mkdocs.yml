@@ -40,6 +40,10 @@ nav:
       - Run many envs: batched.md
       - Export a policy: export.md
       - Extend an algorithm: extending.md
+  - Worked projects:
+      - Connect Four by self-play: project_self_play.md
+      - Your own simulator, to ONNX: project_simulator.md
+      - PPO with your own loss: project_research.md
   - Algorithms: [ppo_penalty.md, acer.md, trpo.md, deep_ga.md]
   - Measurements: [results.md, speed.md]
   - Reference: [zoo.md, api.md, architecture.md, CHANGELOG.md, CONTRIBUTING.md]

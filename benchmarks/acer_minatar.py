@@ -18,6 +18,7 @@ from stable_baselines3.common.env_util import make_vec_env
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
+from benchmarks._commit import commit  # noqa: E402
 from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra import ACER  # noqa: E402
 from sb3_extra.zoo import _markdown as markdown  # noqa: E402
@@ -55,7 +56,7 @@ def train(run: Run, steps: int = STEPS) -> dict[str, Any]:
         model.learn(INTERVAL, log_interval=None, reset_num_timesteps=False)
         scores.append(round(float(np.mean([episode["r"] for episode in model.ep_info_buffer])), 2))
         seconds.append(round(time.process_time() - began, 1))
-    return {**run._asdict(), "scores": scores, "cpu_seconds": seconds}
+    return {**run._asdict(), "commit": commit(), "scores": scores, "cpu_seconds": seconds}
 
 
 def read(folder: Path, game: str, ratio: int, trust_region: bool, key: str) -> np.ndarray:

@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
+from benchmarks._commit import commit  # noqa: E402
 from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra.zoo import _markdown as markdown  # noqa: E402
 
@@ -57,7 +58,7 @@ def main() -> None:
     paths = {algo: args.results / f"{algo}.json" for algo in ALGOS}
     for algo in args.algos:
         if not paths[algo].exists():
-            paths[algo].write_text(json.dumps(train(algo)) + "\n", encoding="utf-8")
+            paths[algo].write_text(json.dumps({**train(algo), "commit": commit()}) + "\n", encoding="utf-8")
     if all(path.exists() for path in paths.values()):
         header = [f"First {WINDOW} games", f"Last {WINDOW}", "KL / target: median, largest", "Explained variance"]
         rows = [row(algo, json.loads(path.read_bytes())) for algo, path in paths.items()]

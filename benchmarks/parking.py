@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from benchmarks._box_actions import BoxWithArgmax  # noqa: E402
+from benchmarks._commit import commit  # noqa: E402
 from benchmarks._pages import write_block  # noqa: E402
 
 RECORDS = ROOT / "benchmarks/parking_results.json"
@@ -66,7 +67,7 @@ def main() -> None:
     records = json.loads(RECORDS.read_text()) if RECORDS.exists() else {}
     for (actions, wrapper), algo, seed in product(ACTIONS.items(), ALGORITHMS, SEEDS):
         if (name := f"{algo}, {actions}, seed {seed}") not in records:
-            records[name] = train_and_score(algo, wrapper, seed)
+            records[name] = {**train_and_score(algo, wrapper, seed), "commit": commit()}
             print(name, records[name], flush=True)
             RECORDS.write_text(json.dumps(records, indent=1) + "\n")
     write_block(ROOT / "docs/actions.md", "parking", table(records))

@@ -16,6 +16,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
+from benchmarks._commit import commit  # noqa: E402
 from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra import ACER, PPO, TRPO  # noqa: E402
 from sb3_extra.zoo import _markdown as markdown  # noqa: E402
@@ -72,7 +73,7 @@ def main() -> None:
     cells = [(name, True) for name in ALGORITHMS] + [(name, False) for name in ("PPO", "TRPO", "ACER")]
     for cell in ((*each, seed) for each in cells for seed in range(3)):
         if cell not in [(each["name"], each["memory"], each["seed"]) for each in runs]:
-            runs.append(run(*cell))
+            runs.append({**run(*cell), "commit": commit()})
             print(runs[-1], flush=True)
             RECORD.write_text("[\n" + ",\n".join(map(json.dumps, runs)) + "\n]\n", encoding="utf-8")
     write_block(PAGE, "popgym", table(runs))

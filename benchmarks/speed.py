@@ -26,6 +26,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
 from benchmarks import speed_rows  # noqa: E402
+from benchmarks._commit import commit  # noqa: E402
 from benchmarks._pages import write_block  # noqa: E402
 from benchmarks.speed_rows import BARE, Contender, Row, Runner  # noqa: E402
 
@@ -92,6 +93,7 @@ def measure(row: Row, repeats: int, scale: int, at_once: bool) -> dict[str, Any]
     return {
         "steps": row.steps * scale,
         "results": results,
+        "commit": commit(),
         "processor": processor[1] if processor else platform.machine(),
         "versions": {each.name: each.version for each in metadata.distributions() if each.name in PACKAGES},
     }

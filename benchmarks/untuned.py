@@ -39,6 +39,7 @@ def run_trial(algo: str, overrides: dict[str, str], seed: int, jobs: int) -> dic
     return {
         "algo": algo,
         "seed": seed,
+        "commit": results[TUNING_TASKS[0]]["commit"],
         "changed": overrides,
         "config": results[TUNING_TASKS[0]]["config"],
         "scores": {task: round(result["mean"]) for task, result in results.items()},

@@ -13,6 +13,7 @@ from statistics import pstdev
 from typing import TYPE_CHECKING
 
 import sb3_extra
+from benchmarks._commit import commit
 from sb3_extra.zoo import register
 
 from . import records
@@ -34,6 +35,7 @@ def _record(run: Run, config_file: Path, result: "RunResult") -> Record:
     return {
         **asdict(run),
         "config": run.config(config_file),
+        "commit": commit(),
         "versions": _versions(),
         "wall_seconds": round(result.wall_seconds, 1),
         "cpu_seconds": round(result.cpu_seconds, 1),

@@ -16,6 +16,7 @@ import yaml
 from optuna.trial import TrialState
 from torch import nn
 
+from benchmarks._commit import commit
 from sb3_extra.zoo import register
 from sb3_extra.zoo._config.file import Entry
 from sb3_extra.zoo._config.settings import checked_settings, keywords_of, with_schedules
@@ -47,7 +48,7 @@ def search(run: Run, choices: Space, n_trials: int, results: Path) -> None:
         raise BenchmarkError(f"seeds below {FIRST_SEED} are for reported runs")
     config = run.config()
     trials = [
-        {"score": None if value is None else round(value, 1), "seed": run.seed, **config, **drawn}
+        {"score": None if value is None else round(value, 1), "seed": run.seed, "commit": commit(), **config, **drawn}
         for value, drawn in _trials(run, choices, n_trials)
     ]
     trials.sort(key=lambda trial: (trial["score"] is not None, trial["score"]), reverse=True)

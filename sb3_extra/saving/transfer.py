@@ -8,9 +8,12 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_extra.data.actions import ActionLayout, env_action_space
 from sb3_extra.data.spaces import space_parts
 
 Weights = Mapping[str, th.Tensor]
+
+_PARTS = "action_parts"
 
 
 def policy_settings(policy: BasePolicy) -> dict[str, str]:
@@ -24,6 +27,8 @@ def policy_settings(policy: BasePolicy) -> dict[str, str]:
         settings["squash_output"] = str(bool(policy.squash_output))
     if any(map(is_image_space, space_parts(policy.observation_space).values())):
         settings["normalize_images"] = str(bool(policy.normalize_images))
+    if (layout := ActionLayout(env_action_space(policy))).has_parts:
+        settings[_PARTS] = str([".".join(map(str, path)) for path in layout.columns])
     return settings
 
 
@@ -31,9 +36,10 @@ def require_same_settings(source: str, theirs: Mapping[str, str], policy: BasePo
     """Refuse weights that would act otherwise in ``policy`` than they did in their ``source``."""
     for name, own in policy_settings(policy).items():
         if theirs.get(name, own) != own:
+            remedy = "Order the action's parts alike" if name == _PARTS else f"Give the model their {name} in policy_kwargs"
             raise ValueError(
                 f"the weights in {source} were trained with {name}={theirs[name]}, but this policy has {own}, so they "
-                f"would act otherwise here. Give the model their {name} in policy_kwargs"
+                f"would act otherwise here. {remedy}"
             )
 
 

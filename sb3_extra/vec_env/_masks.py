@@ -22,9 +22,16 @@ def mask_source_of(env: VecEnv) -> str | None:
     """Return where ``env`` offers masks, as far as that can be told without a reset."""
     if not choice_sizes(env.action_space):
         return None
+    has_method: list[bool] = []
     with suppress(Exception):  # other libraries' VecEnvs fail to look an attribute up in many ways
         if env.has_attr(MASK_METHOD):
             return METHOD
+        has_method = visit(env, _has_masks)
+    if any(has_method) and not all(has_method):
+        raise ValueError(
+            f"env {has_method.index(False)} has no action_masks(), but env {has_method.index(True)} has. Give every "
+            "env that method, or pass use_masking=False"
+        )
     return OBSERVATION if MASK_KEY in space_parts(env.observation_space) else None
 
 
@@ -66,12 +73,10 @@ class MaskReader:
     def _from_infos(self, timestep: int) -> list[Any]:
         masks = self.info_masks or [info.get(MASK_KEY) for info in vec_layers(self._env)[-1].reset_infos]
         if lacking := [env for env, mask in enumerate(masks) if mask is None]:
-            has_method = visit(self._env, _has_masks)
-            index = next((env for env in lacking if not has_method[env]), lacking[0])
             raise ValueError(
-                f"env {index} has no action_masks() at timestep {timestep}, and no {MASK_KEY!r} in its observation "
-                "or its info. A model with use_masking=True needs one of these: add the method, or wrap the env in "
-                "sb3-contrib's ActionMasker"
+                f"env {lacking[0]} has no action_masks() at timestep {timestep}, and no {MASK_KEY!r} in its "
+                "observation or its info. A model with use_masking=True needs one of these: add the method, or wrap "
+                "the env in sb3-contrib's ActionMasker"
             )
         return masks
 

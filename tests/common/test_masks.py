@@ -282,7 +282,7 @@ class FailingEnv(ToyEnv):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        (ToyEnv, r"env 1 has no action_masks\(\) at timestep 0"),
+        (ToyEnv, r"env 1 has no action_masks\(\), but env 0 has"),
         (lambda: FailingEnv(np.ones(4, bool)), r"env 1 at timestep 4 has shape \(4,\)"),
         (lambda: FailingEnv(np.zeros(3, bool)), "env 1 at timestep 4 leaves no legal action"),
     ],
@@ -600,3 +600,8 @@ def test_the_ga_keeps_the_masks_of_the_policy_that_it_starts_from():
 def test_a_mask_in_the_observation_brings_back_no_earlier_state():
     model, (seen, _) = PPO("MultiInputLstmPolicy", MaskInObservation()), MaskInObservation().reset(seed=0)
     np.testing.assert_array_equal(*(model.predict(seen, None, np.zeros(1, bool))[1] for _ in range(2)))
+
+
+def test_masks_of_only_some_envs_are_not_silently_ignored():
+    with pytest.raises(ValueError, match=r"env 0 has no action_masks\(\), but env 1 has"):
+        PPO("MlpPolicy", DummyVecEnv([ToyEnv, MaskedEnv]))

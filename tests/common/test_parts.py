@@ -85,3 +85,9 @@ def test_no_actor_or_mask_meets_the_same_parts_in_another_order():
         evaluate_policy(model, other())
     with pytest.raises(ValueError, match="its parts in another order"):
         DeepGA.from_policy(model.policy, other())
+
+
+def test_weights_for_the_same_parts_in_another_order_are_refused(tmp_path):
+    PPO("MlpPolicy", toy_envs(action_space=PARTS)).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="Order the action's parts alike"):
+        PPO("MlpPolicy", toy_envs(action_space=REORDERED_PARTS)).set_parameters(tmp_path / "model")
