@@ -5,8 +5,9 @@ BIN := $(VENV)/bin
 TORCH := $(VENV)/.torch-installed
 ZOO := $(VENV)/.zoo-installed
 INSTALLED := $(VENV)/.installed
+QUICK := tests/data tests/networks tests/saving tests/released tests/ppo tests/ppo_penalty tests/acer tests/trpo
 
-.PHONY: install demo test lint docs speed
+.PHONY: install demo test test-quick lint docs speed
 
 install: $(INSTALLED)
 
@@ -32,6 +33,9 @@ demo: $(ZOO)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-quick: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(QUICK) --ignore-glob '*/test_contract.py'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -19,13 +19,13 @@ from sb3_extra.zoo._markdown import table  # noqa: E402
 
 #: A row of speed.py, what it runs, and the peer to name.
 SPEEDS = [
-    ("ppo-cartpole-8", "CartPole", "SB3 PPO"),
-    ("ppo-cheetah-8", "HalfCheetah", "SB3 PPO"),
-    ("ppo-cheetah-8", "HalfCheetah", "SBX PPO"),
-    ("trpo-cheetah-8", "HalfCheetah", "sb3-contrib TRPO"),
+    ("policy-cartpole", "CartPole", "SB3 PPO"),
+    ("policy-cheetah", "HalfCheetah", "SB3 PPO"),
     ("policy-masks", "Action masks", "sb3-contrib MaskablePPO"),
     ("policy-lstm", "An LSTM", "sb3-contrib RecurrentPPO"),
     ("rltools-same-env", "Pendulum", "RLtools PPO"),
+    ("ppo-cheetah-8", "HalfCheetah", "SBX PPO"),
+    ("trpo-cheetah-8", "HalfCheetah", "sb3-contrib TRPO"),
 ]
 ALGOS = ("ppo_penalty", "acer", "trpo_extra", "acktr")
 
@@ -35,7 +35,7 @@ def speeds() -> str:
     for row, task, peer in SPEEDS:
         results = json.loads((speed.RECORDS / f"{row}.json").read_bytes())["results"]
         ours = next(iter(results))
-        rows.append([f"`{ours}`", task, peer, f"{median(speed.ratios(results[ours], results[peer])):.1f}"])
+        rows.append([f"`{ours.split()[0]}`", task, peer, f"{median(speed.ratios(results[ours], results[peer])):.1f}"])
     return table(["Ours", "On", "Peer", "Times as fast"], rows)
 
 

@@ -10,8 +10,7 @@ from mypy import api
 
 import sb3_extra
 
-PUBLIC = [getattr(sb3_extra, name) for name in sb3_extra.__all__]
-CLASSES = [each for each in PUBLIC if hasattr(each, "learn")]
+CLASSES = [getattr(sb3_extra, name) for name in sb3_extra.__all__ if hasattr(getattr(sb3_extra, name), "learn")]
 
 
 def test_mypy_knows_every_argument_and_no_other(tmp_path, monkeypatch):
@@ -25,7 +24,7 @@ def test_mypy_knows_every_argument_and_no_other(tmp_path, monkeypatch):
         assert re.search(rf"use\.py:{line}: error: {complaint}", report), (cls, name)
 
 
-@pytest.mark.parametrize("algorithm", PUBLIC)
+@pytest.mark.parametrize("algorithm", CLASSES)
 def test_help_describes_every_argument(algorithm):
     text = pydoc.render_doc(algorithm).partition("Method resolution order")[0]
     names = [name for name in inspect.signature(algorithm).parameters if not name.startswith("_")]

@@ -1,4 +1,4 @@
-"""Our PPO beside SB3's and sb3-contrib's, with policies other than the default one."""
+"""Our PPO beside SB3's and sb3-contrib's, with the default policy and with others."""
 
 import tempfile
 from functools import partial
@@ -105,6 +105,8 @@ pendulum = partial(learner, env_id="Pendulum-v1", n_envs=N_ENVS, n_steps=1024)
 parking = partial(learner, env_id="Parking-v0", n_envs=N_ENVS, n_steps=1024)
 
 ROWS = [
+    beside_sb3("cartpole", "CartPole-v1", "CartPole-v1"),
+    beside_sb3("cheetah", "HalfCheetah-v5", "HalfCheetah-v5"),
     Row(
         "policy-parts",
         "Parking-v0, with Dict actions or a Box with an argmax",

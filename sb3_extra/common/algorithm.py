@@ -27,11 +27,11 @@ from stable_baselines3.common.vec_env.patch_gym import _patch_env
 from threadpoolctl import ThreadpoolController
 
 from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, integer, refuse_unknown
-from sb3_extra.common.evaluation import refuse_unmasked_evaluation
+from sb3_extra.common.evaluation import check_masked_evaluation
 from sb3_extra.common.extra_loss import ExtraLoss, has_extra_loss
 from sb3_extra.common.policies import ExtraPolicy, State
 from sb3_extra.data.actions import choice_sizes, require_same_order, subspaces
-from sb3_extra.data.masks import INFO, METHOD, OBSERVATION, MaskLayout, masks_for_predict
+from sb3_extra.data.masks import INFO, METHOD, MaskLayout, masks_for_predict
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter, batch_size, check_spaces
 from sb3_extra.exporting import export_model
@@ -114,6 +114,8 @@ class ExtraAlgorithm(BaseAlgorithm):
     _env_wrappers: list[Wrapper] | None = None
     _path_report: str | None = None
     _env_needs_seed = False
+    #: Whether an evaluation has played in the env, so that the masks of ``_last_obs`` no longer hold.
+    _env_needs_reset = False
     _warned: frozenset[str] = frozenset()
     #: By thread: the number of envs and the state of the latest masked prediction.
     _predicted_states: Mapping[int, tuple[int, State]] = MappingProxyType({})
@@ -288,6 +290,8 @@ class ExtraAlgorithm(BaseAlgorithm):
         self._warn_of_unmasked_train()
         if total_timesteps != math.inf:
             total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
+        if self._env_needs_reset:
+            self._last_obs, self._env_needs_reset = None, False
         if self._env_needs_seed:
             # Not ``self.seed``: that would replay the first run's episodes.
             self.env.seed(int(self._rng.integers(2**31)))
@@ -308,8 +312,8 @@ class ExtraAlgorithm(BaseAlgorithm):
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         callback = super()._init_callback(callback, progress_bar)
-        if self.use_masking and self._mask_source != OBSERVATION:
-            refuse_unmasked_evaluation(callback)
+        if self.use_masking and self.env is not None:
+            check_masked_evaluation(callback, self.env, self._mask_source)
         return callback
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:

@@ -11,7 +11,8 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_extra.data.actions import env_action_space, require_same_order
-from sb3_extra.data.masks import METHOD, missing_masks_error
+from sb3_extra.data.masks import METHOD, OBSERVATION, missing_masks_error
+from sb3_extra.vec_env._layers import local_envs, vec_layers
 from sb3_extra.vec_env._masks import MaskReader, mask_source_of
 
 
@@ -80,6 +81,9 @@ def evaluate_policy(
     """
     vec_env = env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
     player = MaskedPlayer(model, vec_env)
+    training_env = getattr(model, "env", None)
+    if getattr(model, "use_masking", False) and training_env is not None and _share_an_env(vec_env, training_env):
+        model._env_needs_reset = True  # type: ignore[attr-defined]
 
     def after_step(step: dict[str, Any], globals_: dict[str, Any]) -> None:
         player.note_step(step["infos"], step["dones"])
@@ -91,21 +95,7 @@ def evaluate_policy(
 
 
 class EvalCallback(callbacks.EvalCallback):
-    """
-    SB3's ``EvalCallback``, which also passes the evaluation env's action masks.
-
-    :param eval_env: The env to evaluate in.
-    :param callback_on_new_best: Called when the mean return is the best so far.
-    :param callback_after_eval: Called after each evaluation.
-    :param n_eval_episodes: The number of episodes in an evaluation.
-    :param eval_freq: The number of calls between evaluations. There is one call for each ``n_envs`` steps.
-    :param log_path: A folder for ``evaluations.npz``.
-    :param best_model_save_path: A folder for ``best_model.zip``.
-    :param deterministic: Whether to take the most likely actions.
-    :param render: Whether to render the env.
-    :param verbose: 1 prints each evaluation's result.
-    :param warn: Whether to warn of an env without a ``Monitor``.
-    """
+    """SB3's ``EvalCallback``, with its arguments. It also passes the evaluation env's action masks."""
 
     def _on_training_start(self) -> None:
         super()._on_training_start()
@@ -128,17 +118,31 @@ class EvalCallback(callbacks.EvalCallback):
         super()._log_success_callback(locals_, globals_)
 
 
-def refuse_unmasked_evaluation(callback: Any) -> None:
-    """Raise now if ``callback``, or one within it, would later call ``predict`` without masks."""
-    is_sb3s = getattr(type(callback), "_on_step", None) is callbacks.EvalCallback._on_step
-    is_switched_off = isinstance(callback, MaskableEvalCallback) and not callback.use_masking
-    if (is_sb3s or is_switched_off) and callback.eval_freq > 0:
-        raise missing_masks_error(f"{type(callback).__name__} would call predict without action_masks")
-    is_contribs = getattr(type(callback), "_on_step", None) is MaskableEvalCallback._on_step
-    if is_contribs and callback.eval_freq > 0 and mask_source_of(callback.eval_env) != METHOD:
-        raise missing_masks_error(f"{type(callback).__name__} would find no action_masks() in its env")
+def check_masked_evaluation(callback: Any, training_env: VecEnv, mask_source: str) -> None:
+    """Raise now if ``callback``, or one within it, would later have a masked model choose an illegal action."""
     if isinstance(callback, callbacks.CallbackList):
         for child in callback.callbacks:
-            refuse_unmasked_evaluation(child)
+            check_masked_evaluation(child, training_env, mask_source)
     elif isinstance(callback, callbacks.EventCallback):
-        refuse_unmasked_evaluation(callback.callback)
+        check_masked_evaluation(callback.callback, training_env, mask_source)
+    if not isinstance(callback, callbacks.EvalCallback) or callback.eval_freq <= 0:
+        return
+    name = type(callback).__name__
+    if mask_source != METHOD and _share_an_env(callback.eval_env, training_env):
+        raise ValueError(
+            f"{name} would play in the training env, and training would then go on with the mask of an earlier state. "
+            "Give the callback an env of its own"
+        )
+    if mask_source == OBSERVATION:
+        return
+    is_switched_off = isinstance(callback, MaskableEvalCallback) and not callback.use_masking
+    if type(callback)._on_step is callbacks.EvalCallback._on_step or is_switched_off:
+        raise missing_masks_error(f"{name} would call predict without action_masks")
+    if type(callback)._on_step is MaskableEvalCallback._on_step and mask_source_of(callback.eval_env) != METHOD:
+        raise missing_masks_error(f"{name} would find no action_masks() in its env")
+
+
+def _share_an_env(first: VecEnv, second: VecEnv) -> bool:
+    if vec_layers(first)[-1] is vec_layers(second)[-1]:
+        return True
+    return any(one.unwrapped is other.unwrapped for one in local_envs(first) for other in local_envs(second))

@@ -36,7 +36,9 @@ def require_same_settings(source: str, theirs: Mapping[str, str], policy: BasePo
     """Refuse weights that would act otherwise in ``policy`` than they did in their ``source``."""
     for name, own in policy_settings(policy).items():
         if theirs.get(name, own) != own:
-            remedy = "Order the action's parts alike" if name == _PARTS else f"Give the model their {name} in policy_kwargs"
+            remedy = (
+                "Order the action's parts alike" if name == _PARTS else f"Give the model their {name} in policy_kwargs"
+            )
             raise ValueError(
                 f"the weights in {source} were trained with {name}={theirs[name]}, but this policy has {own}, so they "
                 f"would act otherwise here. {remedy}"

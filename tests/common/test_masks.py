@@ -282,12 +282,11 @@ class FailingEnv(ToyEnv):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        (ToyEnv, r"env 1 has no action_masks\(\), but env 0 has"),
         (lambda: FailingEnv(np.ones(4, bool)), r"env 1 at timestep 4 has shape \(4,\)"),
         (lambda: FailingEnv(np.zeros(3, bool)), "env 1 at timestep 4 leaves no legal action"),
     ],
 )
-def test_a_missing_or_wrong_mask_names_the_env_and_the_timestep(algorithm, second, message):
+def test_a_wrong_mask_names_the_env_and_the_timestep(algorithm, second, message):
     model = algorithm("MlpPolicy", DummyVecEnv([FailingEnv, second]), use_masking=True, **SETTINGS[algorithm])
     with pytest.raises(ValueError, match=message):
         model.learn(100)
@@ -605,3 +604,14 @@ def test_a_mask_in_the_observation_brings_back_no_earlier_state():
 def test_masks_of_only_some_envs_are_not_silently_ignored():
     with pytest.raises(ValueError, match=r"env 0 has no action_masks\(\), but env 1 has"):
         PPO("MlpPolicy", DummyVecEnv([ToyEnv, MaskedEnv]))
+
+
+@pytest.mark.parametrize("source", ["observation", "info"])
+def test_an_evaluation_in_the_training_env_leaves_no_stale_mask(source):
+    env = MASK_SOURCES[source]()  # which refuses an illegal action
+    policy = "MultiInputPolicy" if source == "observation" else "MlpPolicy"
+    model = PPO(policy, env, use_masking=True, n_steps=2, batch_size=2, n_epochs=1, seed=0)
+    for _ in range(20):
+        sb3_extra.evaluate_policy(model.learn(2, reset_num_timesteps=False), model.get_env(), 1)
+    with pytest.raises(ValueError, match="EvalCallback would play in the training env"):
+        model.learn(2, [EvalCallback(env, eval_freq=1)])
