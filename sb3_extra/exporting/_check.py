@@ -24,7 +24,8 @@ _SPREADS = (0.3, 1.0, 3.0, 30.0)
 _LARGEST_BOUND = 1e9
 _TOLERANCE = 1e-4
 #: A relative change of the observations that is as large as a few roundings in float32.
-_ROUNDING = 1e-6
+_ROUNDING = 2e-6
+_N_ROUNDINGS = 6
 
 
 def probes(interface: Interface, policy: Any) -> Arrays:
@@ -80,25 +81,28 @@ def difference_from_predict(model: Any, interface: Interface, inputs: Arrays, ou
     They may differ by as much as ``predict`` itself moves when its inputs are rounded otherwise, as at a near tie.
     """
     wanted = _predicted(model, interface, inputs)
-    nearby = [_predicted(model, interface, inputs, 1 + sign * _ROUNDING) for sign in (-1, 1)]
     for name, values in wanted.items():
         if outputs[name].shape != values.shape:
             return f"its {name} has shape {outputs[name].shape}, where predict gives {values.shape}"
-        allowed = _TOLERANCE * np.maximum(1, np.abs(values)) + np.maximum(
-            *(abs(each[name] - values) for each in nearby)
-        )
-        errors = np.abs(outputs[name] - values)
-        if not (errors <= allowed).all():
+        errors, allowed = np.abs(outputs[name] - values), _TOLERANCE * np.maximum(1, np.abs(values))
+        if (errors <= allowed).all():
+            continue
+        rng = np.random.default_rng(0)
+        moves = np.abs([_predicted(model, interface, inputs, rng)[name] - values for _ in range(_N_ROUNDINGS)])
+        # The largest move in each row, since a single output may stand still by chance.
+        largest = moves.max(axis=(0, *range(2, moves.ndim)), keepdims=True)[0]
+        if not (errors <= allowed + largest).all():
             return f"its {name} differs from that of predict(deterministic=True) by up to {errors.max():.3g}"
     return None
 
 
-def _predicted(model: Any, interface: Interface, inputs: Arrays, factor: float = 1.0) -> Arrays:
-    """Return what ``predict`` gives, in the form of a file's outputs. ``factor`` scales float observations."""
+def _predicted(model: Any, interface: Interface, inputs: Arrays, rng: np.random.Generator | None = None) -> Arrays:
+    """Return what ``predict`` gives, in the form of a file's outputs. With ``rng``, floats are rounded otherwise."""
     parts = through_stages(interface.stages, {key: inputs[name] for key, name in interface.observation_names.items()})
     for key, values in parts.items():
-        if values.dtype.kind == "f" and key != MASK_KEY:
-            parts[key] = values * factor
+        if rng is not None and values.dtype.kind == "f" and key != MASK_KEY:
+            # Each in its own direction: a common factor would not move a sum whose large terms cancel.
+            parts[key] = (values * (1 + rng.choice([-_ROUNDING, _ROUNDING], values.shape))).astype(values.dtype)
     observation = interface.as_observation(parts)
     state = tuple(inputs[STATE].transpose(1, 2, 0, 3).copy()) if STATE in inputs else None
     masks = {"action_masks": inputs[MASKS]} if MASKS in inputs else {}

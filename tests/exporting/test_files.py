@@ -84,6 +84,13 @@ def test_pruned_and_reparametrised_layers_are_exported(tmp_path, suffix):
         assert_exports(model, tmp_path / f"policy.{suffix}")
 
 
+def test_the_rounding_of_a_wide_relu_network_on_large_inputs_is_not_taken_for_a_fault(tmp_path):
+    space, actions = spaces.Box(-1e3, 1e3, (30,)), spaces.Box(-100, 100, (12,))
+    model = small(env=ToyEnv(space, actions), policy_kwargs={"activation_fn": th.nn.ReLU, "net_arch": [400, 300]})
+    found = exported(model, tmp_path / "policy.onnx")(samples(space))["action"]
+    np.testing.assert_allclose(found, model.predict(samples(space), deterministic=True)[0], atol=0.01)
+
+
 class InNumPy(BaseFeaturesExtractor):
     def __init__(self, space):
         super().__init__(space, 3)
