@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,20 @@ _ROUNDING = 2e-6
 _N_ROUNDINGS = 6
 
 
-def probes(interface: Interface, policy: Any) -> Arrays:
-    """Return a batch of inputs. It is always the same, and draws from no global generator."""
+def probes(model: Any, interface: Interface) -> Arrays:
+    """
+    Return a batch of inputs. It is always the same, and draws from no global generator.
+
+    They go beyond the observation space, as envs do, unless ``predict`` has no answer there, as after a logarithm.
+    """
+    inputs = _drawn(interface, model._plain_policy, within_bounds=False)
+    with suppress(Exception):  # the user's own code may raise any kind
+        if all(np.isfinite(each).all() for each in _predicted(model, interface, inputs).values()):
+            return inputs
+    return _drawn(interface, model._plain_policy, within_bounds=True)
+
+
+def _drawn(interface: Interface, policy: Any, within_bounds: bool) -> Arrays:
     rng, inputs = np.random.default_rng(0), {}
     for key, space in space_parts(interface.observation_space).items():
         if key == MASK_KEY and interface.mask_source == OBSERVATION:
@@ -38,6 +51,8 @@ def probes(interface: Interface, policy: Any) -> Arrays:
             center, deviation = _usual_values(key, space, interface, policy)
             spreads = np.resize(_SPREADS, N_PROBES).reshape(-1, *[1] * len(space.shape))
             values = center + deviation * spreads * rng.normal(size=(N_PROBES, *space.shape))
+            if within_bounds:
+                values = _mirrored_into(space, values, center)
         else:
             sampler = copy.deepcopy(space)
             sampler.seed(int(rng.integers(2**31)))
@@ -66,6 +81,13 @@ def _usual_values(key: Any, space: spaces.Box, interface: Interface, policy: Any
     is_bounded = (np.abs(space.low) < _LARGEST_BOUND) & (np.abs(space.high) < _LARGEST_BOUND)
     low, high = np.where(is_bounded, space.low, -2), np.where(is_bounded, space.high, 2)
     return (low + high) / 2, (high - low) / 4
+
+
+def _mirrored_into(space: spaces.Box, values: np.ndarray, center: np.ndarray) -> np.ndarray:
+    """Not clipped, since a logarithm may have no value on the bound either."""
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    values = np.where(values < low, 2 * low - values, np.where(values > high, 2 * high - values, values))
+    return np.where((low <= values) & (values <= high), values, center)
 
 
 def _masks(action_space: spaces.Space, rng: np.random.Generator) -> np.ndarray:

@@ -20,7 +20,7 @@ def export_model(model: Any, path: str | os.PathLike[str]) -> LeftOut:
     path = Path(path)
     file_format = format_for(path)
     interface = Interface.of(model)
-    probes = check.probes(interface, model._plain_policy)
+    probes = check.probes(model, interface)
     with lock_of(model.policy):
         actor = Actor(model._plain_policy, interface)
     try:

@@ -14,7 +14,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch.nn.utils import parametrizations, prune
 
 import sb3_extra
-from sb3_extra import PPO, TRPO
+from sb3_extra import PPO, TRPO, DeepGA
 from sb3_extra.exporting import _formats, _graph
 from sb3_extra.networks.normalizer import ObservationNormalizer
 from tests.exporting.helpers import assert_same_actions, exported, onnx_session, samples, scrambled
@@ -97,6 +97,20 @@ class InNumPy(BaseFeaturesExtractor):
 
     def forward(self, observations):
         return th.as_tensor(np.sin(observations.cpu().numpy())).to(observations)
+
+
+class Logarithm(InNumPy):
+    def forward(self, observations):
+        return observations.log()
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DeepGA])
+def test_an_extractor_need_not_have_a_value_outside_the_observation_space(tmp_path, algorithm):
+    space = spaces.Box(np.float32([0, 0, 5]), np.float32([1, np.inf, 9]))
+    arguments = {"features_extractor_class": Logarithm}
+    model = scrambled(algorithm("MlpPolicy", ToyEnv(space, BOX), policy_kwargs=arguments, seed=0))
+    outputs = exported(model, tmp_path / "policy.pt2")(samples(space))
+    assert_same_actions(outputs, model.predict(samples(space), deterministic=True)[0], BOX)
 
 
 class Noisy(InNumPy):
