@@ -1,5 +1,6 @@
 """What an exported file takes and gives, and which of the env's wrappers it holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ from sb3_extra.data.actions import Path, leaves
 from sb3_extra.data.masks import OBSERVATION
 from sb3_extra.data.observations import WHOLE
 from sb3_extra.data.spaces import space_parts
-from sb3_extra.vec_env._vec_normalize import Saved, saved_statistics
+from sb3_extra.networks.normalizer import normalizer_of
+from sb3_extra.vec_env._vec_normalize import Saved, normalizes_observations, saved_statistics, statistics_of
 from sb3_extra.vec_env._wrappers import Wrapper
 
 MASKS, STATE, NEXT_STATE = "action_masks", "state", "next_state"
@@ -77,6 +79,7 @@ class Interface:
 
     @classmethod
     def of(cls, model: Any) -> "Interface":
+        _require_statistics(model)
         statistics = model._held_statistics if model.env is None else saved_statistics(model.env)
         stages, left_out = _split(_wrappers_of(model), list(statistics))
         state_shape = None
@@ -116,18 +119,44 @@ class Interface:
 
 
 def _wrappers_of(model: Any) -> list[Wrapper]:
-    if model._env_wrappers is not None:
-        return model._env_wrappers
-    if model._last_original_obs is not None:
+    wrappers = model._env_wrappers
+    if wrappers is None and _shows_a_vec_normalize(model):
         unknown = "the statistics of its VecNormalize"
-    elif any(is_image_space(part) for part in space_parts(model.observation_space).values()):
+    elif wrappers is None and any(is_image_space(part) for part in space_parts(model.observation_space).values()):
         unknown = "where the env's images have their channels"
+    elif model.env is None and _has_unplaced_statistics(model._held_statistics, wrappers or []):
+        unknown = "where the VecNormalize of its weights stands among the wrappers"
     else:
-        return []
+        return wrappers or []
     raise ValueError(
         f"this model cannot be exported without its env, since its file does not record {unknown}. Pass the env to "
         "load(), wrapped as it was in training"
     )
+
+
+def _shows_a_vec_normalize(model: Any) -> bool:
+    """SB3's loop keeps the latest raw observation. The GA keeps none, but it counts statistics for that wrapper."""
+    has_counted = hasattr(model, "_lineage") and bool(model._lineage.new_statistics)
+    return model._last_original_obs is not None or (has_counted and normalizer_of(model._plain_policy) is None)
+
+
+def _has_unplaced_statistics(statistics: Sequence[Saved], wrappers: list[Wrapper]) -> bool:
+    """``set_parameters`` brings a file's statistics along, but not its wrappers."""
+    n_normalizers = sum(wrapper["kind"].endswith("normalize") for wrapper in wrappers)
+    return normalizes_observations(statistics) and len(statistics) != n_normalizers
+
+
+def _require_statistics(model: Any) -> None:
+    """Refuse a new ``VecNormalize`` around a model whose file had no statistics to give it."""
+    normalizer = model.get_vec_normalize_env()
+    if model.num_timesteps == 0 or normalizer is None or normalizer.old_reward.size:
+        return
+    statistics = statistics_of(normalizer).values()
+    if statistics and all((each.mean == 0).all() and (each.var == 1).all() for each in statistics):
+        raise ValueError(
+            "this model cannot be exported with a new VecNormalize, since its file has no statistics to give it. "
+            "Wrap the env with VecNormalize.load, from the file that was saved in training"
+        )
 
 
 def _split(wrappers: list[Wrapper], statistics: list[Saved]) -> tuple[list[Stage], LeftOut]:

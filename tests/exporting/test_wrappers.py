@@ -1,6 +1,7 @@
 """A file holds the wrappers that it can, and names the others."""
 
 import json
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -10,13 +11,15 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
-from sb3_extra import PPO
+from sb3_extra import PPO, DeepGA
 from tests.exporting.helpers import assert_same_actions, exported, onnx_session, samples, scrambled
 from tests.helpers import VECTOR, ToyEnv, toy_envs
+from tests.released import OBSERVATIONS, make_env
 
 BOX = spaces.Box(-2, 2, (2,))
 PRESSURE = spaces.Box(9e4, 11e4, (2,))
 WIDE_IMAGE = spaces.Box(0, 255, (36, 40, 3), np.uint8)
+RELEASED = Path(__file__).parents[1] / "released/format_2_b18eb04"
 
 
 def trained(env, policy="MlpPolicy", algorithm=PPO):
@@ -110,3 +113,25 @@ def test_a_file_that_does_not_record_its_wrappers_needs_its_env(tmp_path, policy
     run = exported(PPO.load(tmp_path / "model", env), tmp_path / "policy.pt2")
     seen = env.normalize_obs(observations) if isinstance(env, VecNormalize) else observations
     assert_same_actions(run(observations), model.predict(seen, deterministic=True)[0], BOX)
+
+
+def test_an_old_ga_file_is_exported_without_its_env_only_if_it_had_no_vec_normalize(tmp_path):
+    with pytest.raises(ValueError, match="does not record the statistics"):
+        DeepGA.load(RELEASED / "DeepGA_VecNormalize").export(tmp_path / "policy.pt2")
+    model = DeepGA.load(RELEASED / "DeepGA")
+    outputs = exported(model, tmp_path / "policy.pt2")(OBSERVATIONS)
+    assert_same_actions(outputs, model.predict(OBSERVATIONS)[0], model.action_space)
+
+
+def test_a_new_vec_normalize_does_not_stand_in_for_statistics_that_the_file_lacks(tmp_path):
+    model = DeepGA.load(RELEASED / "DeepGA_VecNormalize", make_env("VecNormalize"))
+    with pytest.raises(ValueError, match=r"no statistics to give it.*VecNormalize\.load"):
+        model.export(tmp_path / "policy.pt2")
+
+
+def test_statistics_that_came_with_other_weights_are_not_dropped(tmp_path):
+    model = reloaded(PPO("MlpPolicy", toy_envs()), tmp_path)
+    trained(VecNormalize(toy_envs())).save(tmp_path / "other")
+    model.set_parameters(tmp_path / "other")
+    with pytest.raises(ValueError, match="where the VecNormalize of its weights stands"):
+        model.export(tmp_path / "policy.pt2")
