@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, TypedDict
 
 import gymnasium as gym
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorRewardWrapper, VectorWrapper
 from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
@@ -19,7 +20,9 @@ from stable_baselines3.common.vec_env import (
 )
 
 from sb3_extra.data.spaces import space_parts
-from sb3_extra.vec_env._layers import access_to, local_envs, vec_layers
+from sb3_extra.vec_env._batched import BatchedVecEnv
+from sb3_extra.vec_env._layers import access_to, local_envs, vec_layers, visit
+from sb3_extra.vec_env._simulators import layers
 
 
 class Wrapper(TypedDict):
@@ -37,37 +40,73 @@ _LEAVE_BOTH_ALONE = (
     *(gym.RewardWrapper, gym.wrappers.NormalizeReward, gym.wrappers.TimeLimit),
     *(gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, gym.wrappers.RecordEpisodeStatistics),
     *(gym.wrappers.HumanRendering, gym.wrappers.RecordVideo, gym.wrappers.RenderCollection),
+    *(VectorRewardWrapper, gym.wrappers.vector.NormalizeReward, gym.wrappers.vector.RecordEpisodeStatistics),
 )
+_NOTE = "sb3_extra_wrapper_names"
 
 
 def describe_wrappers(env: VecEnv) -> list[Wrapper]:
     """Return the wrappers in the order in which an observation passes them, from the env outwards."""
-    described = [Wrapper(name=name, kind="other", keys=[]) for name in _single_env_wrappers(env)]
+    described = [Wrapper(name=name, kind="other", keys=[]) for name in _inner_wrappers(env)]
     for layer in reversed(vec_layers(env)):
-        if isinstance(layer, VecEnvWrapper) and _may_matter(layer):
+        if isinstance(layer, VecEnvWrapper) and _may_matter(type(layer)):
             described.append(_described(layer))
     return described
 
 
-def _may_matter(wrapper: Any) -> bool:
+def _may_matter(kind: type) -> bool:
     """This package's own wrappers only watch or limit episodes."""
-    return not isinstance(wrapper, _LEAVE_BOTH_ALONE) and not type(wrapper).__module__.startswith("sb3_extra.")
+    return not issubclass(kind, _LEAVE_BOTH_ALONE) and not kind.__module__.startswith("sb3_extra.")
 
 
-def _single_env_wrappers(env: VecEnv) -> list[str]:
+def _inner_wrappers(env: VecEnv) -> list[str]:
+    """Name the wrappers beneath those of the VecEnv."""
+    for layer in vec_layers(env):
+        if isinstance(layer, BatchedVecEnv):
+            return _names_in_vector_env(layer.vector_env)
     if envs := local_envs(env):
-        return [type(wrapper).__name__ for wrapper in _from_the_inside(envs[0]) if _may_matter(wrapper)]
-    if access_to(env) is None:
+        return _names_in(envs[0])
+    if access_to(env) is None or not visit(env, _leave_note)[0]:
         return []
-    # An env in another process tells only whether it has a wrapper of a given kind.
-    kinds = (gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.FrameStackObservation)
-    return [kind.__name__ for kind in kinds if vec_layers(env)[-1].env_is_wrapped(kind, indices=0)[0]]
+    [names] = vec_layers(env)[-1].get_attr(_NOTE, 0)
+    visit(env, _remove_note)
+    return names
 
 
-def _from_the_inside(env: gym.Env) -> Iterator[gym.Wrapper]:
-    if isinstance(env, gym.Wrapper):
-        yield from _from_the_inside(env.env)
-        yield env
+def _names_in(env: Any) -> list[str]:
+    """Name the wrappers of a single env or a vector env, from the inside."""
+    if not isinstance(env, gym.Wrapper | VectorWrapper):
+        return []
+    return [*_names_in(env.env), type(env).__name__] if _may_matter(type(env)) else _names_in(env.env)
+
+
+def _leave_note(env: gym.Env) -> bool:
+    """Run in an env's own process. A visit returns only a bool, so the names are fetched as an attribute."""
+    vars(env)[_NOTE] = _names_in(env)
+    return True
+
+
+def _remove_note(env: gym.Env) -> bool:
+    return vars(env).pop(_NOTE, None) is not None
+
+
+def _names_in_vector_env(env: VectorEnv) -> list[str]:
+    base, names = layers(env)[-1], []
+    if isinstance(base, SyncVectorEnv):
+        names = _names_in(base.envs[0])
+    elif isinstance(base, AsyncVectorEnv):
+        # Its workers run no function of ours, but an env prints as the chain of its wrappers.
+        known = {kind.__name__ for kind in _subclasses(gym.Wrapper) if _may_matter(kind)}
+        names = [name for name in reversed(base.call("__str__")[0].split("<")) if name in known]
+    elif type(base).__name__ == "AtariVectorEnv" or type(base.spec).__name__ == "AtariEnvSpec":
+        names = [f"the Atari preprocessing of {type(base).__name__}"]
+    return names + _names_in(env)
+
+
+def _subclasses(kind: type[gym.Wrapper]) -> Iterator[type[gym.Wrapper]]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
 
 
 def _described(wrapper: VecEnvWrapper) -> Wrapper:

@@ -1,6 +1,7 @@
 """A file holds the wrappers that it can, and names the others."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,6 +13,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_extra import PPO, DeepGA
+from sb3_extra.vec_env import BatchedVecEnv
+from sb3_extra.vec_env._wrappers import describe_wrappers
 from tests.exporting.helpers import assert_same_actions, exported, onnx_session, samples, scrambled
 from tests.helpers import VECTOR, ToyEnv, toy_envs
 from tests.released import OBSERVATIONS, make_env
@@ -92,13 +95,42 @@ def test_a_vec_normalize_that_computes_in_its_own_way_is_left_out(tmp_path):
         trained(Unclipped(toy_envs())).export(tmp_path / "policy.pt2")
 
 
-def test_wrappers_in_other_processes_are_named_by_their_kind(tmp_path):
-    wrapper = gym.wrappers.FlattenObservation
-    env = make_vec_env("CartPole-v1", wrapper_class=wrapper, vec_env_cls=SubprocVecEnv)
+class Reversed(gym.Wrapper):
+    """A plain ``Wrapper``, as are RL Zoo's for frame skipping, smoothing and history."""
+
+    def step(self, action):
+        return self.env.step(-action)
+
+
+def wrapped(env):
+    return gym.wrappers.FlattenObservation(gym.wrappers.ClipReward(Reversed(env), -1, 1))
+
+
+def test_wrappers_in_other_processes_are_named(tmp_path):
+    env = make_vec_env("Pendulum-v1", wrapper_class=wrapped, vec_env_cls=SubprocVecEnv)
     model = PPO("MlpPolicy", env)
+    assert not env.has_attr("sb3_extra_wrapper_names")
     env.close()
-    with pytest.warns(UserWarning, match="through them: ObservationWrapper"):
+    with pytest.warns(UserWarning, match="through them: Reversed, FlattenObservation$"):
         model.export(tmp_path / "policy.pt2")
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_the_wrappers_within_and_around_a_gymnasium_vector_env_are_named(tmp_path, mode):
+    inner = gym.make_vec("Pendulum-v1", 1, mode, wrappers=[wrapped])
+    model = PPO("MlpPolicy", gym.wrappers.vector.ClipReward(gym.wrappers.vector.RescaleAction(inner, 0, 1), -1, 1))
+    inner.close()
+    with pytest.warns(UserWarning, match="through them: Reversed, FlattenObservation, RescaleAction$"):
+        model.export(tmp_path / "policy.pt2")
+
+
+@pytest.mark.parametrize("library", ["ale_py", "envpool"])
+def test_the_preprocessing_of_a_batched_atari_simulator_is_named(library):
+    module = pytest.importorskip(library)
+    env = module.AtariVectorEnv("pong", 1) if library == "ale_py" else module.make_gymnasium("Pong-v5", num_envs=1)
+    with closing(BatchedVecEnv(env)) as batched:
+        [wrapper] = describe_wrappers(batched)
+    assert wrapper["name"].startswith("the Atari preprocessing of ")
 
 
 @pytest.mark.parametrize(
