@@ -28,6 +28,8 @@ class Normalizing:
     mean: np.ndarray
     deviation: np.ndarray
     limit: float
+    #: The wrapper declares an image as floats from here on.
+    is_image: bool
 
 
 @dataclass(frozen=True)
@@ -175,26 +177,28 @@ def _split(wrappers: list[Wrapper], statistics: list[Saved]) -> tuple[list[Stage
             left_out.names.insert(0, wrapper["name"])
             left_out.statistics[:0] = [] if saved is None else [saved]
         elif saved is not None:
-            stages[:0] = _normalizing(saved)
+            stages[:0] = _normalizing(saved, wrapper["keys"])
         else:
             stages[:0] = map(Transposing, wrapper["keys"])
     return stages, left_out
 
 
-def _normalizing(saved: Saved) -> list[Normalizing]:
-    settings = saved["settings"]
+def _normalizing(saved: Saved, images: list[Any]) -> list[Normalizing]:
+    epsilon, limit = saved["settings"]["epsilon"], saved["settings"]["clip_obs"]
     return [
-        Normalizing(key, np.array(mean), np.sqrt(np.array(variance) + settings["epsilon"]), settings["clip_obs"])
+        Normalizing(key, np.array(mean), np.sqrt(np.array(variance) + epsilon), limit, key in images)
         for key, mean, variance, _ in saved["observations"]
     ]
 
 
 def _space_before(stages: list[Stage], space: spaces.Space) -> spaces.Space:
     parts: dict[Any, Any] = dict(space_parts(space))
-    for stage in stages:
+    for stage in reversed(stages):
         if isinstance(stage, Transposing):
             channels, height, width = parts[stage.key].shape
             parts[stage.key] = spaces.Box(0, 255, (height, width, channels), np.uint8)
+        elif stage.is_image:
+            parts[stage.key] = spaces.Box(0, 255, parts[stage.key].shape, np.uint8)
     return spaces.Dict(list(parts.items())) if isinstance(space, spaces.Dict) else parts[WHOLE]
 
 

@@ -31,7 +31,7 @@ class Wrapper(TypedDict):
     name: str
     #: "own normalize" is a subclass of ``VecNormalize`` that computes in its own way.
     kind: Literal["normalize", "own normalize", "transpose", "other"]
-    #: The parts of the observation whose channels a "transpose" moves to the front.
+    #: The images whose channels a "transpose" moves to the front, or that a "normalize" turns into floats.
     keys: list[Any]
 
 
@@ -114,11 +114,13 @@ def _described(wrapper: VecEnvWrapper) -> Wrapper:
     if isinstance(wrapper, VecNormalize):
         methods = ("step_wait", "normalize_obs", "_normalize_obs")
         is_stock = all(getattr(type(wrapper), each) is getattr(VecNormalize, each) for each in methods)
-        return Wrapper(name=name, kind="normalize" if is_stock else "own normalize", keys=[])
+        return Wrapper(name=name, kind="normalize" if is_stock else "own normalize", keys=_images_given_to(wrapper))
     if isinstance(wrapper, VecTransposeImage):
-        images = space_parts(wrapper.venv.observation_space).items()
-        keys = [key for key, part in images if not wrapper.skip and is_image_space(part)]
-        return Wrapper(name=name, kind="transpose", keys=keys)
+        return Wrapper(name=name, kind="transpose", keys=[] if wrapper.skip else _images_given_to(wrapper))
     if isinstance(wrapper, VecFrameStack):
         name += f"(n_stack={wrapper.stacked_obs.n_stack})"
     return Wrapper(name=name, kind="other", keys=[])
+
+
+def _images_given_to(wrapper: VecEnvWrapper) -> list[Any]:
+    return [key for key, part in space_parts(wrapper.venv.observation_space).items() if is_image_space(part)]

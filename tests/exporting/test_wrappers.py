@@ -48,6 +48,14 @@ def test_a_vec_normalize_goes_along_with_its_own_clipping(tmp_path, is_loaded):
     assert_same_actions(run(observations), model.predict(env.normalize_obs(observations), deterministic=True)[0], BOX)
 
 
+def test_an_image_under_a_vec_normalize_is_taken_as_the_env_gives_it(tmp_path):
+    space = spaces.Box(0, 255, (1, 4, 5), np.uint8)
+    env = VecNormalize(toy_envs(observation_space=space, action_space=BOX))
+    model, observations = trained(env), samples(space)
+    run = exported(reloaded(model, tmp_path), tmp_path / "policy.onnx")
+    assert_same_actions(run(observations), model.predict(env.normalize_obs(observations), deterministic=True)[0], BOX)
+
+
 def test_two_normalisers_apply_in_their_order(tmp_path):
     inner = VecNormalize(toy_envs(observation_space=PRESSURE, action_space=BOX), clip_obs=1.0)
     env = VecNormalize(VecNormalize(inner, norm_obs=False))
