@@ -72,7 +72,10 @@ class Halving(ActorCriticPolicy):
 
 def test_a_policy_and_an_extractor_of_ones_own_are_exported(tmp_path):
     arguments = {"features_extractor_class": SmallExtractor, "features_extractor_kwargs": {"batch_norm": True}}
-    assert_exports(small(Halving, policy_kwargs=arguments).learn(32), tmp_path / "policy.onnx")
+    model = small(Halving, policy_kwargs=arguments).learn(32)
+    model.policy.set_training_mode(True)  # as it is in the middle of an update
+    run = exported(model, tmp_path / "policy.onnx")
+    assert_same_actions(run(samples(VECTOR)), model.predict(samples(VECTOR), deterministic=True)[0], BOX)
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "pt2"])
@@ -123,6 +126,16 @@ class ByBatch(InNumPy):
         return observations * len(observations)
 
 
+class OddForOneRow(InNumPy):
+    def forward(self, observations):
+        return -observations if observations.shape[0] == 1 else observations
+
+
+class Shifting(PPO):
+    def predict(self, *args, **kwargs):
+        return super().predict(*args, **kwargs)[0] + 5e-4, None
+
+
 class Negating(PPO):
     def predict(self, *args, **kwargs):
         return -super().predict(*args, **kwargs)[0], None
@@ -134,6 +147,8 @@ class Negating(PPO):
         ({"policy_kwargs": {"features_extractor_class": InNumPy}}, "with InNumPy, cannot .* does not translate"),
         ({"policy_kwargs": {"features_extractor_class": Noisy}}, "with Noisy, cannot .* action differs"),
         ({"policy_kwargs": {"features_extractor_class": ByBatch}}, "with ByBatch, cannot"),
+        ({"policy_kwargs": {"features_extractor_class": OddForOneRow}}, "with OddForOneRow, cannot"),
+        ({"algorithm": Shifting}, "with Shifting.predict, cannot .* by up to 0.0005"),
         ({"algorithm": Negating}, "with Negating.predict, cannot .* action differs"),
     ],
 )

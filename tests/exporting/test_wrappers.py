@@ -10,7 +10,7 @@ import pytest
 import stable_baselines3 as sb3
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
 from sb3_extra import PPO, DeepGA
 from sb3_extra.vec_env import BatchedVecEnv
@@ -56,9 +56,9 @@ def test_an_image_under_a_vec_normalize_is_taken_as_the_env_gives_it(tmp_path):
     assert_same_actions(run(observations), model.predict(env.normalize_obs(observations), deterministic=True)[0], BOX)
 
 
-def test_two_normalisers_apply_in_their_order(tmp_path):
+def test_two_normalisers_apply_in_their_order_and_with_their_own_settings(tmp_path):
     inner = VecNormalize(toy_envs(observation_space=PRESSURE, action_space=BOX), clip_obs=1.0)
-    env = VecNormalize(VecNormalize(inner, norm_obs=False))
+    env = VecNormalize(VecNormalize(inner, norm_obs=False), epsilon=0.5)
     model, observations = trained(env), samples(PRESSURE)
     wanted = model.predict(env.normalize_obs(inner.normalize_obs(observations)), deterministic=True)[0]
     assert_same_actions(exported(reloaded(model, tmp_path), tmp_path / "policy.pt2")(observations), wanted, BOX)
@@ -70,6 +70,20 @@ def test_a_loaded_model_remembers_where_the_envs_images_have_their_channels(tmp_
     model = reloaded(scrambled(PPO("CnnPolicy", ToyEnv(space, BOX))), tmp_path)
     outputs = exported(model, tmp_path / "policy.onnx")(samples(space, 3))
     assert_same_actions(outputs, model.predict(samples(space, 3), deterministic=True)[0], BOX)
+
+
+def test_a_vec_transpose_image_that_skips_its_work_leaves_the_channels_last(tmp_path):
+    space = spaces.Box(0, 255, (4, 5, 3), np.uint8)
+    model = scrambled(PPO("MlpPolicy", VecTransposeImage(toy_envs(observation_space=space, action_space=BOX), True)))
+    outputs = exported(model, tmp_path / "policy.pt2")(samples(space, 3))
+    assert_same_actions(outputs, model.predict(samples(space, 3), deterministic=True)[0], BOX)
+
+
+def test_set_env_changes_the_wrappers_that_are_named(tmp_path):
+    model = PPO("MlpPolicy", "Pendulum-v1")
+    model.set_env(make_vec_env("Pendulum-v1", wrapper_class=Reversed))
+    with pytest.warns(UserWarning, match="through them: Reversed$"):
+        model.export(tmp_path / "policy.pt2")
 
 
 def test_frame_stacking_and_the_envs_own_wrappers_are_named(tmp_path):
