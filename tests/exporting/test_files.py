@@ -14,7 +14,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch.nn.utils import parametrizations, prune
 
 import sb3_extra
-from sb3_extra import PPO, TRPO
+from sb3_extra import PPO, TRPO, DeepGA
 from sb3_extra.exporting import _formats, _graph
 from sb3_extra.networks.normalizer import ObservationNormalizer
 from tests.exporting.helpers import assert_same_actions, exported, onnx_session, samples, scrambled
@@ -72,7 +72,10 @@ class Halving(ActorCriticPolicy):
 
 def test_a_policy_and_an_extractor_of_ones_own_are_exported(tmp_path):
     arguments = {"features_extractor_class": SmallExtractor, "features_extractor_kwargs": {"batch_norm": True}}
-    assert_exports(small(Halving, policy_kwargs=arguments).learn(32), tmp_path / "policy.onnx")
+    model = small(Halving, policy_kwargs=arguments).learn(32)
+    model.policy.set_training_mode(True)  # as it is in the middle of an update
+    run = exported(model, tmp_path / "policy.onnx")
+    assert_same_actions(run(samples(VECTOR)), model.predict(samples(VECTOR), deterministic=True)[0], BOX)
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "pt2"])
@@ -84,12 +87,33 @@ def test_pruned_and_reparametrised_layers_are_exported(tmp_path, suffix):
         assert_exports(model, tmp_path / f"policy.{suffix}")
 
 
+def test_the_rounding_of_a_wide_relu_network_on_large_inputs_is_not_taken_for_a_fault(tmp_path):
+    space, actions = spaces.Box(-1e3, 1e3, (30,)), spaces.Box(-100, 100, (12,))
+    model = small(env=ToyEnv(space, actions), policy_kwargs={"activation_fn": th.nn.ReLU, "net_arch": [400, 300]})
+    found = exported(model, tmp_path / "policy.onnx")(samples(space))["action"]
+    np.testing.assert_allclose(found, model.predict(samples(space), deterministic=True)[0], atol=0.01)
+
+
 class InNumPy(BaseFeaturesExtractor):
     def __init__(self, space):
         super().__init__(space, 3)
 
     def forward(self, observations):
         return th.as_tensor(np.sin(observations.cpu().numpy())).to(observations)
+
+
+class Logarithm(InNumPy):
+    def forward(self, observations):
+        return observations.log()
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DeepGA])
+def test_an_extractor_need_not_have_a_value_outside_the_observation_space(tmp_path, algorithm):
+    space = spaces.Box(np.float32([0, 0, 5]), np.float32([1, np.inf, 9]))
+    arguments = {"features_extractor_class": Logarithm}
+    model = scrambled(algorithm("MlpPolicy", ToyEnv(space, BOX), policy_kwargs=arguments, seed=0))
+    outputs = exported(model, tmp_path / "policy.pt2")(samples(space))
+    assert_same_actions(outputs, model.predict(samples(space), deterministic=True)[0], BOX)
 
 
 class Noisy(InNumPy):
@@ -100,6 +124,16 @@ class Noisy(InNumPy):
 class ByBatch(InNumPy):
     def forward(self, observations):
         return observations * len(observations)
+
+
+class OddForOneRow(InNumPy):
+    def forward(self, observations):
+        return -observations if observations.shape[0] == 1 else observations
+
+
+class Shifting(PPO):
+    def predict(self, *args, **kwargs):
+        return super().predict(*args, **kwargs)[0] + 5e-4, None
 
 
 class Negating(PPO):
@@ -113,6 +147,8 @@ class Negating(PPO):
         ({"policy_kwargs": {"features_extractor_class": InNumPy}}, "with InNumPy, cannot .* does not translate"),
         ({"policy_kwargs": {"features_extractor_class": Noisy}}, "with Noisy, cannot .* action differs"),
         ({"policy_kwargs": {"features_extractor_class": ByBatch}}, "with ByBatch, cannot"),
+        ({"policy_kwargs": {"features_extractor_class": OddForOneRow}}, "with OddForOneRow, cannot"),
+        ({"algorithm": Shifting}, "with Shifting.predict, cannot .* by up to 0.0005"),
         ({"algorithm": Negating}, "with Negating.predict, cannot .* action differs"),
     ],
 )
