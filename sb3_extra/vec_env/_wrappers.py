@@ -1,6 +1,5 @@
 """Describing the wrappers that stand between an env and a model, so that a saved model still knows of them."""
 
-from collections.abc import Iterator
 from typing import Any, Literal, TypedDict
 
 import gymnasium as gym
@@ -95,18 +94,11 @@ def _names_in_vector_env(env: VectorEnv) -> list[str]:
     if isinstance(base, SyncVectorEnv):
         names = _names_in(base.envs[0])
     elif isinstance(base, AsyncVectorEnv):
-        # Its workers run no function of ours, but an env prints as the chain of its wrappers.
-        known = {kind.__name__ for kind in _subclasses(gym.Wrapper) if _may_matter(kind)}
-        names = [name for name in reversed(base.call("__str__")[0].split("<")) if name in known]
+        # It cannot be asked safely: a call that fails in a worker ends that worker.
+        names = ["any wrappers inside AsyncVectorEnv"]
     elif type(base).__name__ == "AtariVectorEnv" or type(base.spec).__name__ == "AtariEnvSpec":
         names = [f"the Atari preprocessing of {type(base).__name__}"]
     return names + _names_in(env)
-
-
-def _subclasses(kind: type[gym.Wrapper]) -> Iterator[type[gym.Wrapper]]:
-    for subclass in kind.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
 
 
 def _described(wrapper: VecEnvWrapper) -> Wrapper:

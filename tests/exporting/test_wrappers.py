@@ -137,12 +137,14 @@ def test_wrappers_in_other_processes_are_named(tmp_path):
         model.export(tmp_path / "policy.pt2")
 
 
-@pytest.mark.parametrize("mode", ["sync", "async"])
-def test_the_wrappers_within_and_around_a_gymnasium_vector_env_are_named(tmp_path, mode):
+@pytest.mark.parametrize(
+    ("mode", "within"), [("sync", "Reversed, FlattenObservation"), ("async", "any wrappers inside AsyncVectorEnv")]
+)
+def test_the_wrappers_within_and_around_a_gymnasium_vector_env_are_named(tmp_path, mode, within):
     inner = gym.make_vec("Pendulum-v1", 1, mode, wrappers=[wrapped])
     model = PPO("MlpPolicy", gym.wrappers.vector.ClipReward(gym.wrappers.vector.RescaleAction(inner, 0, 1), -1, 1))
     inner.close()
-    with pytest.warns(UserWarning, match="through them: Reversed, FlattenObservation, RescaleAction$"):
+    with pytest.warns(UserWarning, match=f"through them: {within}, RescaleAction$"):
         model.export(tmp_path / "policy.pt2")
 
 
