@@ -1,6 +1,7 @@
 """Hyperparameter search with Optuna."""
 
 import os
+from unittest.mock import Mock
 
 import gymnasium as gym
 import optuna
@@ -62,6 +63,13 @@ def test_a_search_scores_trials_and_a_stored_trial_trains(command, refusal, stor
     model, expected = final_model(algo), HYPERPARAMS_CONVERTER[algo](trial.params)
     assert values_of(model, expected) == expected
     assert "trial 7" in refusal(f"train {flags} --trial-id 7")
+
+
+def test_a_log_file_as_storage_needs_no_symbolic_link(command, storage, monkeypatch):
+    """On Windows, making one needs a privilege."""
+    monkeypatch.setattr(os, "symlink", Mock(side_effect=OSError("a required privilege is not held")))
+    search = "-optimize --n-trials 1 --eval-episodes 1 --no-optim-plots --storage study.log --study-name s"
+    assert "Best trial: 0" in command(f"train {tiny_config('acer', n_envs=1)} -n 16 {search}")
 
 
 def test_a_trial_below_the_median_is_pruned(command, storage):

@@ -128,6 +128,13 @@ def test_zoos_algorithms_and_the_ga_are_scored_on_whole_episodes(command, starte
     assert [(row["algo"], float(row["score"])) for row in scores()] == [(algo, -200) for algo in algos.split()]
 
 
+def test_the_gas_own_limit_cuts_no_score_on_an_env_without_a_time_limit(command, started, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Falling-v0", gym.envs.registration.EnvSpec("Falling-v0", CartPoleEnv))
+    tiny_config("deep_ga", max_episode_steps=2, n_timesteps=32)
+    command("compare --algos deep_ga --envs Falling-v0 --seeds 0 --score-episodes 1 -conf deep_ga.yml -f 'a [b]'")
+    assert float(scores()[0]["score"]) >= 8  # No pole falls sooner.
+
+
 def test_a_model_that_loads_only_with_its_env_is_scored(command, started, monkeypatch):
     spec = gym.envs.registration.EnvSpec("Bits-v0", BitFlippingEnv, kwargs={"n_bits": 2}, max_episode_steps=2)
     monkeypatch.setitem(gym.registry, spec.id, spec)
