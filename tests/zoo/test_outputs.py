@@ -80,5 +80,5 @@ def test_benchmark_shows_the_latest_models_score(command):
     for length in (3, 5):
         command(f"train {tiny_config('ppo_penalty', env_kwargs={'max_episode_steps': length})} -n 32 -f 'a [b]'")
         Path(f"a [b]/ppo_penalty/CartPole-v1_{length}0").mkdir()  # A later run that left no model.
-        command("benchmark --log-dir 'a [b]' --no-hub -n 30")
+        command("benchmark --log-dir 'a [b]' -n 30")
         assert f"|ppo_penalty|CartPole-v1|{length}|0|" in Path("benchmark.md").read_text().replace(" ", "")
