@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,24 @@ _SPREADS = (0.3, 1.0, 3.0, 30.0)
 _LARGEST_BOUND = 1e9
 _TOLERANCE = 1e-4
 #: A relative change of the observations that is as large as a few roundings in float32.
-_ROUNDING = 1e-6
+_ROUNDING = 2e-6
+_N_ROUNDINGS = 6
 
 
-def probes(interface: Interface, policy: Any) -> Arrays:
-    """Return a batch of inputs. It is always the same, and draws from no global generator."""
+def probes(model: Any, interface: Interface) -> Arrays:
+    """
+    Return a batch of inputs. It is always the same, and draws from no global generator.
+
+    They go beyond the observation space, as envs do, unless ``predict`` has no answer there, as after a logarithm.
+    """
+    inputs = _drawn(interface, model._plain_policy, within_bounds=False)
+    with suppress(Exception):  # the user's own code may raise any kind
+        if all(np.isfinite(each).all() for each in _predicted(model, interface, inputs).values()):
+            return inputs
+    return _drawn(interface, model._plain_policy, within_bounds=True)
+
+
+def _drawn(interface: Interface, policy: Any, within_bounds: bool) -> Arrays:
     rng, inputs = np.random.default_rng(0), {}
     for key, space in space_parts(interface.observation_space).items():
         if key == MASK_KEY and interface.mask_source == OBSERVATION:
@@ -37,6 +51,8 @@ def probes(interface: Interface, policy: Any) -> Arrays:
             center, deviation = _usual_values(key, space, interface, policy)
             spreads = np.resize(_SPREADS, N_PROBES).reshape(-1, *[1] * len(space.shape))
             values = center + deviation * spreads * rng.normal(size=(N_PROBES, *space.shape))
+            if within_bounds:
+                values = _mirrored_into(space, values, center)
         else:
             sampler = copy.deepcopy(space)
             sampler.seed(int(rng.integers(2**31)))
@@ -67,6 +83,13 @@ def _usual_values(key: Any, space: spaces.Box, interface: Interface, policy: Any
     return (low + high) / 2, (high - low) / 4
 
 
+def _mirrored_into(space: spaces.Box, values: np.ndarray, center: np.ndarray) -> np.ndarray:
+    """Not clipped, since a logarithm may have no value on the bound either."""
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    values = np.where(values < low, 2 * low - values, np.where(values > high, 2 * high - values, values))
+    return np.where((low <= values) & (values <= high), values, center)
+
+
 def _masks(action_space: spaces.Space, rng: np.random.Generator) -> np.ndarray:
     """Each choice has at least one legal option."""
     draws = [rng.random((N_PROBES, size)) for size in choice_sizes(action_space)]
@@ -80,25 +103,28 @@ def difference_from_predict(model: Any, interface: Interface, inputs: Arrays, ou
     They may differ by as much as ``predict`` itself moves when its inputs are rounded otherwise, as at a near tie.
     """
     wanted = _predicted(model, interface, inputs)
-    nearby = [_predicted(model, interface, inputs, 1 + sign * _ROUNDING) for sign in (-1, 1)]
     for name, values in wanted.items():
         if outputs[name].shape != values.shape:
             return f"its {name} has shape {outputs[name].shape}, where predict gives {values.shape}"
-        allowed = _TOLERANCE * np.maximum(1, np.abs(values)) + np.maximum(
-            *(abs(each[name] - values) for each in nearby)
-        )
-        errors = np.abs(outputs[name] - values)
-        if not (errors <= allowed).all():
+        errors, allowed = np.abs(outputs[name] - values), _TOLERANCE * np.maximum(1, np.abs(values))
+        if (errors <= allowed).all():
+            continue
+        rng = np.random.default_rng(0)
+        moves = np.abs([_predicted(model, interface, inputs, rng)[name] - values for _ in range(_N_ROUNDINGS)])
+        # The largest move in each row, since a single output may stand still by chance.
+        largest = moves.max(axis=(0, *range(2, moves.ndim)), keepdims=True)[0]
+        if not (errors <= allowed + largest).all():
             return f"its {name} differs from that of predict(deterministic=True) by up to {errors.max():.3g}"
     return None
 
 
-def _predicted(model: Any, interface: Interface, inputs: Arrays, factor: float = 1.0) -> Arrays:
-    """Return what ``predict`` gives, in the form of a file's outputs. ``factor`` scales float observations."""
+def _predicted(model: Any, interface: Interface, inputs: Arrays, rng: np.random.Generator | None = None) -> Arrays:
+    """Return what ``predict`` gives, in the form of a file's outputs. With ``rng``, floats are rounded otherwise."""
     parts = through_stages(interface.stages, {key: inputs[name] for key, name in interface.observation_names.items()})
     for key, values in parts.items():
-        if values.dtype.kind == "f" and key != MASK_KEY:
-            parts[key] = values * factor
+        if rng is not None and values.dtype.kind == "f" and key != MASK_KEY:
+            # Each in its own direction: a common factor would not move a sum whose large terms cancel.
+            parts[key] = (values * (1 + rng.choice([-_ROUNDING, _ROUNDING], values.shape))).astype(values.dtype)
     observation = interface.as_observation(parts)
     state = tuple(inputs[STATE].transpose(1, 2, 0, 3).copy()) if STATE in inputs else None
     masks = {"action_masks": inputs[MASKS]} if MASKS in inputs else {}
