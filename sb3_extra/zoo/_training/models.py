@@ -132,7 +132,7 @@ def _loaded_model(flags: argparse.Namespace, env: VecEnv, arguments: dict[str, A
     device = flags.device
     if device is None and is_ours(flags.algo):
         device = pick_device(lambda: load(device="cpu", verbose=0, **changes))
-    model = load(env=env, device=device or "auto", **options, **changes)
+    model: Any = load(env=env, device=device or "auto", **options, **changes)
     if issubclass(ALGOS[flags.algo], ARS):  # Its own load restores the policy, but goes on searching from zero.
         model.weights = th.nn.utils.parameters_to_vector(model.policy.parameters()).detach()
     return model
