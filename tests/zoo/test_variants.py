@@ -52,6 +52,7 @@ def test_defaults_that_differ_between_algorithms_are_listed(command):
     command(f"{STUDY} --seeds 0 --algos ours=ppo_penalty:plain.yml theirs=a2c:a2c.yml")
     for row in ("| gae_lambda | (0.95) | (1.0) |", "| n_epochs | 1 | – |", "| norm_obs | (True) | (False) |"):
         assert row in report()
+    assert "| algorithm | ppo_penalty | a2c |" in report() and "may come from these settings" in report()
     assert "| n_steps |" not in report() and "| rms_prop_eps |" not in report()
 
 

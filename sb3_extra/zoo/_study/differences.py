@@ -27,6 +27,8 @@ def differences_table(runs: list[tuple[RunSpec, Path]]) -> str:
     set_keys = {key for record in records for key in record}
     arguments = {key for spec, _ in runs for key in keywords_of(ALGOS[spec.algo]) if not key.startswith("_")}
     rows = []
+    if len({spec.algo for spec, _ in runs}) > 1 and any(spec.variant for spec, _ in runs):
+        rows.append(["algorithm", *(text(spec.algo) for spec, _ in runs)])
     for key in sorted({*_ALWAYS_COMPARED, *set_keys, *arguments} - set(SET_BY_FLAG)):
         values = [_value(spec.algo, key, record) for (spec, _), record in zip(runs, records, strict=True)]
         compared = [each for each in values if each is not _ABSENT or key in set_keys]

@@ -26,7 +26,7 @@ _CURVES, _COLOUR_ORDER = "curves.png", ".colours.json"
 _METHOD = (
     "A run's score is its final model's mean return over {n_episodes} whole episodes, with {actions}. Training did not "
     "use their env seeds, which are the same for every algorithm.\n\n"
-    "The brackets are 95% bootstrap intervals over seeds; with fewer than about ten seeds they are too narrow. The "
+    "The intervals are bootstrapped over seeds; with fewer than about ten seeds they are too narrow. The "
     "interquartile mean (IQM) leaves out the best and the worst quarter of the seeds, so below four it is the mean. "
     "Timesteps and CPU time are those of a run, start-up and evaluations included."
 )
@@ -100,7 +100,7 @@ def _env_table(row: dict[str, list[RunResult]]) -> str:
         else [text(algo), "0", "failed", "", "", ""]
         for algo, results in row.items()
     ]
-    return table(["Algorithm", "Seeds", "Mean", "IQM", "Timesteps", "CPU (s)"], rows)
+    return table(["Name", "Seeds", "Mean [95% interval]", "IQM [95% interval]", "Timesteps", "CPU (s)"], rows)
 
 
 def _shown(each: Estimate, digits: int) -> str:
@@ -114,9 +114,12 @@ def _settings(finished: list[tuple[RunSpec, RunResult]]) -> Iterator[str]:
         return
     yield "### Settings that differ"
     if differences := differences_table(list(one_run_each.values())):
-        yield "A gap between two scores is one between these settings, as much as between the algorithms."
+        has_several_algorithms = len({spec.algo for spec, _ in finished}) > 1
+        if has_several_algorithms:
+            yield "A gap between two scores may come from these settings, and not from the algorithms."
         yield differences
-        yield "A value in brackets is the constructor's default. A dash means that the algorithm has no such setting."
+        dash = " A dash means that the algorithm has no such setting." if has_several_algorithms else ""
+        yield f"A value in parentheses is the constructor's default.{dash}"
     else:
         yield "None."
 

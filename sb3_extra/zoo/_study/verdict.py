@@ -78,7 +78,8 @@ def trials_section(trials: list[TrialRecord], n_episodes: int) -> str:
     ]
     note = (
         f"Each trial trained with one seed, and was scored on {n_episodes} episodes. The best of many such scores is "
-        "partly luck, so only the fresh seeds above count. An empty cell keeps the default's value."
+        "partly luck, so only the fresh seeds above count. A pruned trial was stopped early, because it was behind. "
+        "An empty cell keeps the default's value."
     )
     return f"## Trials\n\n{note}\n\n{table(['Trial', 'Score', *map(text, keys)], rows)}"
 
