@@ -76,6 +76,20 @@ def test_a_change_to_the_envs_code_makes_a_new_run_and_a_comment_does_not(paying
     assert (paying("my_other_ids"), scores()[0]["score"]) == (6, "15.0")
 
 
+def test_a_module_counts_that_only_a_script_or_a_python_config_imports(paying, monkeypatch):
+    from sb3_extra.zoo._study.identity import run_key
+    from sb3_extra.zoo._study.runs import RunSpec
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    wrapper = "class Paid:\n    def reward(self, reward): return my_pay.PAY"
+    Path("mine.py").write_text(f"import my_pay\n{wrapper}\nhyperparams = dict(default=dict(env_wrapper=Paid))")
+    flags = RunSpec("acer", "CartPole-v1", 0, Path("study"), ("-conf", "mine.py")).train_flags()
+    first = run_key(flags)
+    assert run_key(flags) == first
+    edit("my_pay.py", "1", "5")
+    assert run_key(flags) != first
+
+
 def test_another_model_behind_i_makes_a_new_run(command):
     line = study("--envs CartPole-v1 --seeds 0 -i start/CartPole-v1.zip")
     for number in (1, 2):

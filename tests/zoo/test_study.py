@@ -72,6 +72,29 @@ def test_failures_stop_nothing_and_only_what_is_missing_runs_again(command, refu
     assert [row["folder"] for row in scores()] == ["ppo_penalty/CartPole-v1_3"]
 
 
+def test_a_run_that_cannot_begin_holds_its_number_until_its_failure_is_known(refusal, started, monkeypatch):
+    """Else two later runs could get that number, and one would score or remove the other's model."""
+    from sb3_extra.zoo._study import runner
+
+    left, outcome = [], runner.ActiveRun.outcome
+
+    def noting(run, status):
+        left.append((run.folder.name, list(run.folder.iterdir())))
+        return outcome(run, status)
+
+    monkeypatch.setattr(runner.ActiveRun, "outcome", noting)
+    assert "2 of 2 runs failed" in refusal(study("--envs CartPole-v1 --seeds 0 1 --jobs 2", policy_kwargs={"ark": 1}))
+    assert left == [("CartPole-v1_1", []), ("CartPole-v1_2", [])]
+    assert list(Path("a [b]/ppo_penalty").iterdir()) == []
+
+
+def test_the_score_is_of_the_env_for_evaluation(command, started):
+    command(
+        study("--envs CartPole-v1 --seeds 0 --env-kwargs max_episode_steps:3 --eval-env-kwargs max_episode_steps:5")
+    )
+    assert scores()[0]["score"] == "5.0"
+
+
 def test_a_score_counts_only_for_its_finished_model_episodes_and_budget(command, refusal, started):
     line = study("--envs CartPole-v1 --seeds 0", callback=f"{Scripted.__module__}.Scripted")
     EVENTS[32] = Mock(side_effect=KeyboardInterrupt)
@@ -175,6 +198,8 @@ def test_an_env_whose_registration_cannot_be_pickled_is_trained(command, started
         "import functools\nrate = functools.partial(lambda top, left: top * NUMBER, 1)",
         "class Rate:\n    def __init__(self, top): self.top = top\nrate = Rate(NUMBER)",
         "class rate:\n    def reward(self, reward): return NUMBER",
+        "class Tax:\n    share = NUMBER\nclass rate:\n    def reward(self, reward): return Tax.share",
+        "TOP = NUMBER\nrate = lambda left: sum(TOP for _ in range(2))",
     ],
 )
 def test_a_run_with_another_schedule_is_another_run(code):
@@ -229,10 +254,11 @@ def test_names_stay_text():
 
     folder = Path("a [b]")
     result = RunResult(folder / "run", 10, 1, 1, [-2.0], [[5, -2.0], [10, -1.0]], True, {})
-    write_study([RunOutcome(RunSpec("_a_", r"=1+$\x$|", 0, folder), result)], folder, "compare\n# title")
+    write_study([RunOutcome(RunSpec("_a_", r"=1+$\x$|", 0, folder), result)], folder, "compare 'a  b'\n# title")
     assert [(row["env"], row["score"]) for row in scores()] == [(r"'=1+$\x$|", "-2.0")]
     report = (folder / "report.md").read_text()
     assert r"## =1+\$\\x\$\|" in report and r"| \_a\_ | 1 | -2.00 | -2.00 |" in report and "\n# title" not in report
+    assert "    compare 'a  b'\n" in report
 
 
 def test_the_curve_averages_episodes_over_equal_spans_of_steps():

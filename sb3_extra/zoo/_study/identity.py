@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import gymnasium as gym
@@ -32,7 +32,8 @@ def run_key(flags: argparse.Namespace) -> str:
     creators = [spec.entry_point, spec.vector_entry_point, *(each.entry_point for each in spec.additional_wrappers)]
     registration = [creators, spec.kwargs, spec.max_episode_steps, [each.kwargs for each in spec.additional_wrappers]]
     algorithm = ALGOS[flags.algo]
-    used = _modules_named([settings, spec.kwargs, algorithm])
+    named = [settings, spec.kwargs, algorithm]
+    used = _modules_named([named, *_imports_of_scripts([named, creators])])
     code = source_digests(flags.gym_packages, set(_modules_named(creators)), set(used))
     decisive = [getattr(flags, name) for name in _DECISIVE_FLAGS]
     described: list[Any] = [settings, decisive, registration, algorithm.__name__]
@@ -49,20 +50,39 @@ def _model_digest(path: str) -> str | None:
         raise UsageError(f"-i: {path}: {error.strerror}") from error
 
 
-def _modules_named(value: Any) -> Iterator[str]:
-    """Yield the modules of the classes and functions that a value holds, or names as ``a.b`` or ``a:b``."""
+def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, dict):
-        yield from _modules_named([*value, *value.values()])
+        yield from _leaves([*value, *value.values()])
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _modules_named(item)
+            yield from _leaves(item)
     elif isinstance(value, partial):
-        yield from _modules_named([value.func, value.args, value.keywords])
-    elif isinstance(value, str):
-        if DOTTED_NAME.fullmatch(dotted := value.replace(":", ".")):
-            yield dotted.rpartition(".")[0]
-    elif isinstance(module := getattr(value, "__module__", None), str) and module not in _SCRIPTS:
-        yield module
+        yield from _leaves([value.func, value.args, value.keywords])
+    else:
+        yield value
+
+
+def _modules_named(value: Any) -> Iterator[str]:
+    """Yield the modules of the classes and functions that a value holds, or names as ``a.b`` or ``a:b``."""
+    for leaf in _leaves(value):
+        if isinstance(leaf, str):
+            if DOTTED_NAME.fullmatch(dotted := leaf.replace(":", ".")):
+                yield dotted.rpartition(".")[0]
+        elif inspect.ismodule(leaf):
+            yield leaf.__name__
+        elif isinstance(module := getattr(leaf, "__module__", None), str) and module not in _SCRIPTS:
+            yield module
+
+
+def _imports_of_scripts(value: Any) -> Iterator[Any]:
+    """Yield what a script or a Python config has imported, if the value holds a class or function that it defines."""
+    for leaf in _leaves(value):
+        if getattr(leaf, "__module__", None) not in _SCRIPTS:
+            continue
+        owner = leaf if isinstance(leaf, type) else type(leaf)
+        yield from owner.__mro__
+        for function in filter(inspect.isfunction, [leaf, *vars(owner).values()]):
+            yield from (each for each in function.__globals__.values() if inspect.ismodule(each) or callable(each))
 
 
 def spelt_out(value: Any, within: tuple[int, ...] = ()) -> str:
@@ -98,11 +118,18 @@ def spelt_out(value: Any, within: tuple[int, ...] = ()) -> str:
 
 
 def _globals_used(function: FunctionType) -> list[Any]:
-    """Return the data, and the functions of its own module, that a function names."""
-    named = (function.__globals__.get(name) for name in function.__code__.co_names)
+    """Return the data, the functions of its own module and the classes of a script that a function names."""
+    named = (function.__globals__.get(name) for name in _names_in(function.__code__))
     return [
         each
         for each in named
         if isinstance(each, int | float | str | list | tuple | dict | np.ndarray)
         or (inspect.isfunction(each) and each.__globals__ is function.__globals__)
+        or (isinstance(each, type) and each.__module__ in _SCRIPTS)
     ]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """A comprehension or an inner function has code of its own."""
+    inner = filter(inspect.iscode, code.co_consts)
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]

@@ -60,7 +60,7 @@ def write_study(
 
 
 def _code_line(line: str) -> str:
-    return f"    {' '.join(line.split())}"
+    return "\n".join(f"    {each}" for each in line.splitlines())
 
 
 def _spreadsheet_text(name: str) -> str:

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,7 @@ class Run:
     :param best_score: The score of the best model that an earlier process has saved.
     :param held: The folder's lock.
     :param made: The folders to remove if the run cannot begin.
+    :param keeps_folder: Whether ``folder`` is then only emptied. A study has claimed it, and frees its number itself.
     """
 
     flags: argparse.Namespace
@@ -62,6 +63,7 @@ class Run:
     best_score: float | None = None
     held: ExitStack = field(default_factory=ExitStack)
     made: list[Path] = field(default_factory=list)
+    keeps_folder: bool = False
     callbacks: list[BaseCallback] = field(default_factory=list)
     stop: StopRequest = field(default_factory=StopRequest)
     clock: CpuClock = field(default_factory=CpuClock)
@@ -72,11 +74,12 @@ class Run:
         cls, flags: argparse.Namespace, settings: Settings, command: list[str], folder: Path | None = None
     ) -> "Run":
         """Claim the next folder, unless one is given, and write the records that ``resume`` needs."""
+        is_given = folder is not None
         with _write_errors_named(Path(flags.log_folder)):
             folder = folder or claim(Path(flags.log_folder, flags.algo), EnvironmentName(flags.env))
             if flags.uuid:
                 folder = folder.rename(f"{folder}_{uuid.uuid4()}")
-        run = cls(flags, settings, folder, made=[folder])
+        run = cls(flags, settings, folder, made=[folder], keeps_folder=is_given)
         with run.starting():
             run.subfolder.mkdir(parents=True, exist_ok=True)
             run.held.enter_context(locked(run.subfolder, f"{folder} is in use: its run is still training"))
@@ -121,7 +124,10 @@ class Run:
         except BaseException:
             self.held.close()
             for folder in self.made:
-                shutil.rmtree(folder, ignore_errors=True)
+                if folder == self.folder and self.keeps_folder:
+                    _empty(folder)
+                else:
+                    shutil.rmtree(folder, ignore_errors=True)
             raise
 
     def write_records(self) -> None:
@@ -163,6 +169,15 @@ class Run:
             return False
         self.save(model, name, **options)
         return True
+
+
+def _empty(folder: Path) -> None:
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
 
 @contextmanager
