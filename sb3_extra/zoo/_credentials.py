@@ -26,16 +26,17 @@ def without_credentials(value: Any, name: object = "") -> Any:
     """Return a value in which each URL's password, and each text under a name such as ``api_key``, is hidden."""
     if type(value) is int and re.fullmatch(_PASSWORD, str(name), re.IGNORECASE):  # As YAML reads one of digits.
         return HIDDEN
+    is_secret = _SECRET_NAME.fullmatch(str(name).replace("-", "_")) is not None
     if isinstance(value, str):
-        if value and _SECRET_NAME.fullmatch(str(name).replace("-", "_")):
+        if value and is_secret:
             return HIDDEN
         for pattern in (_URL_PASSWORD, _URL_TOKEN, _URL_PARAMETER, _QUOTED_VALUE):
             value = pattern.sub(rf"\g<1>{HIDDEN}", value)
         return value
     if type(value) is dict:
-        return {key: without_credentials(item, key) for key, item in value.items()}
+        return {key: without_credentials(item, name if is_secret else key) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(without_credentials(item) for item in value)
+        return type(value)(without_credentials(item, name) for item in value)
     return value
 
 
@@ -57,6 +58,6 @@ def with_credentials(recorded: Any, source: Any) -> Any:
     """Return a recorded value, with each hidden credential taken from the same place in ``source``, if it has one."""
     if isinstance(recorded, dict) and isinstance(source, dict):
         return {key: with_credentials(item, source.get(key)) for key, item in recorded.items()}
-    if isinstance(recorded, list) and isinstance(source, list) and len(recorded) == len(source):
-        return [with_credentials(item, other) for item, other in zip(recorded, source, strict=True)]
+    if type(recorded) in (list, tuple) and isinstance(source, list | tuple) and len(recorded) == len(source):
+        return type(recorded)(with_credentials(item, other) for item, other in zip(recorded, source, strict=True))
     return source if isinstance(source, str | int) and hidden_names(recorded) else recorded

@@ -1,6 +1,9 @@
 """Passwords and keys reach the env, and no file, output or upload."""
 
+import io
+import pickle
 import signal
+import sys
 import zipfile
 from pathlib import Path
 
@@ -54,6 +57,8 @@ def files_with(word, folder):
         {"server": [{"db_password": "hunter2"}]},
         {"headers": {"Authorization": "Bearer hunter2", "X-Api-Key": "hunter2"}},
         {"password": 20242},
+        {"credentials": ("me", "hunter2")},
+        {"credentials": {"user": "me", "pass": "hunter2"}},
     ],
 )
 def test_a_credential_is_hidden(value):
@@ -86,6 +91,29 @@ def test_a_run_saves_no_credential_and_goes_on_when_it_is_given_again(command, r
         assert "api_key holds a credential" in refusal(line)
         printed += command(f"{line} {KEY}")
     assert SECRET not in printed and files_with(SECRET, "logs") == []
+
+
+def test_a_credential_of_the_env_for_evaluation_is_asked_for_too(command, refusal):
+    EVENTS[32], evaluation = send(signal.SIGINT), KEY.replace("--env", "--eval-env")
+    flags = f"{tiny_config('ppo_penalty', callback=f'{Scripted.__module__}.Scripted')} --env {ENV} -n 64 {KEY} level:7"
+    command(f"train {flags} {evaluation} level:7")
+    for line in (f"resume {RUN} {KEY}", f"train {flags} -i {RUN}/{ENV}.zip"):
+        assert "with --eval-env-kwargs" in refusal(line)
+    command(f"resume {RUN} {KEY} {evaluation}")
+    assert final_model("ppo_penalty", env=ENV).num_timesteps == 64 and files_with(SECRET, "logs") == []
+
+
+def test_the_traceback_in_a_runs_output_file_has_no_credential(monkeypatch):
+    from sb3_extra.zoo._study import worker
+
+    def fail(_order):
+        raise ConnectionError(f"cannot reach postgresql://me:{SECRET}@db/levels")
+
+    monkeypatch.setattr(worker, "carry_out", fail)
+    monkeypatch.setattr(worker, "_stop_when_asked", lambda *_: None)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(pickle.dumps(None))))
+    with pytest.raises(SystemExit, match=r"(?s)Traceback.*in fail.*postgresql://me:<hidden>@db/levels$"):
+        worker.main("1", "stop")
 
 
 @pytest.mark.usefixtures("started")

@@ -4,6 +4,7 @@ import csv
 import json
 import pickle
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -111,3 +112,17 @@ def test_a_half_finished_study_goes_on_to_its_end_with_its_own_settings(command)
     first, *others = (dict(yaml.unsafe_load((run / ENV / "config.yml").read_text())) for run in runs)
     assert first["normalize"] and others == [first, first]
     assert command(line).count("finished earlier") == 3
+
+
+def test_a_study_keeps_its_runs_once_their_credentials_are_hidden():
+    from sb3_extra.zoo._study.runs import RunIndex, RunSpec
+
+    study = Path(shutil.copytree(ROOT / "tests/released/study_b18eb04", "study_b18eb04"))
+    run = study / f"ppo_penalty/{ENV}_1"
+    recorded = yaml.unsafe_load((run / ENV / "args.yml").read_text())
+    recorded["env_kwargs"] = {"api_key": "hunter2"}
+    (run / ENV / "args.yml").write_text(yaml.dump(recorded))
+    flags = shlex.split((run / ENV / "command.txt").read_text().partition("--num-threads=1")[2])
+    spec = RunSpec("ppo_penalty", ENV, 0, study, (*flags, "--env-kwargs", "api_key:'hunter2'"))
+    assert [RunIndex().locate(spec).folder for _ in range(2)] == [run, run]
+    assert "hunter2" not in (run / ENV / "args.yml").read_text()

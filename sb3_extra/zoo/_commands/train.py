@@ -25,8 +25,8 @@ def resume(words: list[str]) -> None:
         description="Take a stopped run from its newest whole checkpoint to its own budget, with its own flags.",
     )
     parser.add_argument("folder", type=Path, metavar="RUN_FOLDER", help="such as logs/acer/CartPole-v1_1")
-    parser.add_argument(
-        "--env-kwargs", nargs="+", action=StoreDict, metavar="KEY:VALUE", help="credentials, which a run does not save"
-    )
+    for flag in ("--env-kwargs", "--eval-env-kwargs"):
+        summary = "credentials, which a run does not save"
+        parser.add_argument(flag, nargs="+", action=StoreDict, metavar="KEY:VALUE", help=summary)
     args = parser.parse_args(words)
-    resume_run(args.folder, args.env_kwargs)
+    resume_run(args.folder, args.env_kwargs, args.eval_env_kwargs)

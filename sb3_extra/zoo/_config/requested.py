@@ -77,8 +77,7 @@ def recorded_settings(flags: argparse.Namespace, record: dict[str, Any], env_kwa
     return settings
 
 
-def require_credentials(settings: dict[str, Any]) -> None:
-    if names := hidden_names(settings):
-        raise UsageError(
-            f"{names[0]} holds a credential, which is never saved; give it again, with --env-kwargs or in the config"
-        )
+def require_credentials(settings: dict[str, Any], eval_env_kwargs: dict[str, Any] | None = None) -> None:
+    for values, place in ((settings, "--env-kwargs or in the config"), (eval_env_kwargs, "--eval-env-kwargs")):
+        if names := hidden_names(values):
+            raise UsageError(f"{names[0]} holds a credential, which is never saved; give it again, with {place}")

@@ -12,6 +12,7 @@ from huggingface_sb3 import EnvironmentName
 from sb3_extra.saving import migrations
 from sb3_extra.zoo._config.flags import train_parser
 from sb3_extra.zoo._config.requested import requested_entry, settings_of
+from sb3_extra.zoo._credentials import without_credentials
 from sb3_extra.zoo._errors import warn
 from sb3_extra.zoo._logs.checkpoints import read_checkpoint
 from sb3_extra.zoo._logs.folders import numbered, read_record, write_record
@@ -122,7 +123,8 @@ class RunIndex:
 
     def locate(self, spec: RunSpec) -> Located:
         runs, flags = self._runs_beside(spec), spec.train_flags()
-        earlier = {run: each for run, each in runs.items() if migrations.is_run_of_first_studies(each, vars(flags))}
+        asked = without_credentials(vars(flags))
+        earlier = {run: each for run, each in runs.items() if migrations.is_run_of_first_studies(each, asked)}
         keeps_settings = bool(earlier) and flags.conf_file is None
         if keeps_settings:  # The shipped entry may have changed since, and all seeds must have the same settings.
             spec = replace(spec, flags=(*spec.flags, f"--conf-file={next(iter(earlier)) / spec.env_name}/config.yml"))
@@ -147,7 +149,7 @@ class RunIndex:
             for run in numbered(*place).values():
                 with suppress(OSError, ValueError):
                     if (run / spec.env_name / "config.yml").exists():
-                        runs[run] = read_record(run / spec.env_name / "args.yml")
+                        runs[run] = without_credentials(read_record(run / spec.env_name / "args.yml"))
         return self._recorded[place]
 
 

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from gymnasium.envs.registration import EnvSpec
 from sb3_extra.saving.migrations import STUDY_VERSION
 from sb3_extra.vec_env._lifetime import kill_descendants
 from sb3_extra.zoo._config.names import import_packages
+from sb3_extra.zoo._credentials import without_credentials
 from sb3_extra.zoo._errors import refusals_as_messages
 from sb3_extra.zoo._logs.folders import subfolder_of
 from sb3_extra.zoo._registration import add_algorithms, add_subclass
@@ -59,7 +61,7 @@ def carry_out(order: Order) -> None:
         flags.tensorboard_label = f"{spec.name}_seed{spec.seed}"
         train(flags, ["sb3-extra", "train", *spec.words()], order.folder)
     else:  # The process of a command that was killed may still be saving it.
-        resume_run(order.folder, flags.env_kwargs, wait_seconds=SAVE_SECONDS)
+        resume_run(order.folder, flags.env_kwargs, flags.eval_env_kwargs, wait_seconds=SAVE_SECONDS)
     th.set_num_threads(max(flags.num_threads, 1))
     score(spec, order.folder)
 
@@ -78,5 +80,8 @@ def _stop_when_asked(parent_pid: int, stop_file: Path) -> None:
 
 def main(parent_pid: str, stop_file: str) -> None:
     threading.Thread(target=_stop_when_asked, args=(int(parent_pid), Path(stop_file)), daemon=True).start()
-    with refusals_as_messages():
-        carry_out(pickle.load(sys.stdin.buffer))
+    try:
+        with refusals_as_messages():
+            carry_out(pickle.load(sys.stdin.buffer))
+    except Exception:  # The traceback goes into a file of the study, and may quote the env's arguments.
+        sys.exit(without_credentials(traceback.format_exc().rstrip()))

@@ -21,11 +21,17 @@ from sb3_extra.zoo._training.tracking import start_tracking
 from sb3_extra.zoo._training.train import finish, learn, prepare_process, set_up
 
 
-def resume_run(folder: Path, env_kwargs: dict[str, Any] | None = None, wait_seconds: float = 0.0) -> None:
+def resume_run(
+    folder: Path,
+    env_kwargs: dict[str, Any] | None = None,
+    eval_env_kwargs: dict[str, Any] | None = None,
+    wait_seconds: float = 0.0,
+) -> None:
     """
     Finish a run with its own flags and settings.
 
     :param env_kwargs: Arguments of the env that are given again, because they hold a credential.
+    :param eval_env_kwargs: The same for the env of the evaluations.
     :param wait_seconds: How long to wait for another process to let go of the run.
     """
     subfolder = subfolder_of(folder)
@@ -33,7 +39,7 @@ def resume_run(folder: Path, env_kwargs: dict[str, Any] | None = None, wait_seco
         raise UsageError(f"{folder} holds no run; give the folder of one, such as logs/acer/CartPole-v1_1")
     with ExitStack() as held:
         held.enter_context(locked(subfolder, f"{folder} is in use: its run is still training", wait_seconds))
-        if (run := _reopened(subfolder, env_kwargs or {})) is None:
+        if (run := _reopened(subfolder, env_kwargs or {}, eval_env_kwargs or {})) is None:
             return
         run.held = held
         model = set_up(run)
@@ -41,7 +47,7 @@ def resume_run(folder: Path, env_kwargs: dict[str, Any] | None = None, wait_seco
         finish(run, model)
 
 
-def _reopened(subfolder: Path, env_kwargs: dict[str, Any]) -> Run | None:
+def _reopened(subfolder: Path, env_kwargs: dict[str, Any], eval_env_kwargs: dict[str, Any]) -> Run | None:
     """Return the run as it was at the checkpoint to go on from, or None if it is finished."""
     folder, flags = subfolder.parent, completed_flags(read_record(subfolder / "args.yml"))
     import_packages(flags.gym_packages)
@@ -64,9 +70,11 @@ def _reopened(subfolder: Path, env_kwargs: dict[str, Any]) -> Run | None:
         flags.trained_agent = str(model)
 
     prepare_process(flags)
+    if flags.eval_env_kwargs:
+        flags.eval_env_kwargs = {**flags.eval_env_kwargs, **eval_env_kwargs}
     entry = Entry(f"the config.yml of {folder}", recorded_settings(flags, record, env_kwargs), {})
     settings = Settings(settings_of(entry, flags.algo), entry)
-    require_credentials(settings.values)
+    require_credentials(settings.values, flags.eval_env_kwargs)
     if flags.trained_agent:
         settings.statistics = keep_normalization(Path(flags.trained_agent), subfolder.name, settings.values)
     start_tracking(flags, settings.values)

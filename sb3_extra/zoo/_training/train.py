@@ -74,7 +74,7 @@ def read_settings(flags: argparse.Namespace) -> Settings:
         flags.env_kwargs = settings.values["env_kwargs"]
     if flags.trained_agent:
         keep_env_arguments(flags, settings.values)
-    require_credentials(settings.values)
+    require_credentials(settings.values, flags.eval_env_kwargs)
     if entry.open_keys and "vec_env_wrapper" not in settings.values:
         with mistakes_named(flags, settings):
             changes = fitted(flags.algo, settings.values, env_recipe(flags, settings).observation_space())
