@@ -68,3 +68,15 @@ def test_an_env_id_with_a_dot_reaches_the_hub(command, hub, monkeypatch):
     command(f"train {tiny_config('ppo_penalty')} --env {spec.id} -n 32")
     command(f"push_to_hub --algo ppo_penalty --env {spec.id} -f logs -orga org -name fall --no-render")
     assert (hub / "org/fall/ppo_penalty-Fall-9.8-v0.zip").is_file()
+
+
+def test_a_forced_download_replaces_no_other_run(command, refusal, hub, monkeypatch):
+    monkeypatch.setenv("TRUST_REMOTE_CODE", "True")
+    command(f"train {tiny_config('ppo_penalty')} -n 32")
+    run = "--algo ppo_penalty --env CartPole-v1 -orga org"
+    command(f"push_to_hub {run} --no-render")
+    assert "holds other runs" in refusal(f"load_from_hub {run} -f logs --exp-id -1 --force")
+    assert final_model("ppo_penalty").num_timesteps == 32
+    for _ in range(2):
+        command(f"load_from_hub {run} -f flat --exp-id -1 --force")
+    assert Path("flat/ppo_penalty/CartPole-v1.zip").exists()

@@ -82,3 +82,11 @@ def test_benchmark_shows_the_latest_models_score(command):
         Path(f"a [b]/ppo_penalty/CartPole-v1_{length}0").mkdir()  # A later run that left no model.
         command("benchmark --log-dir 'a [b]' -n 30")
         assert f"|ppo_penalty|CartPole-v1|{length}|0|" in Path("benchmark.md").read_text().replace(" ", "")
+
+
+def test_benchmark_does_not_ask_the_hub_for_a_missing_model(command, monkeypatch):
+    monkeypatch.setattr("sb3_extra.zoo._commands.enjoy.download", lambda *_: pytest.fail("asked the Hub"))
+    records = Path("rl-trained-agents/ppo/CartPole-v1_1/CartPole-v1")
+    records.mkdir(parents=True)
+    (records / "args.yml").write_text("env: CartPole-v1")
+    assert "no model was found" in command("benchmark")

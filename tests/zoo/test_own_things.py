@@ -124,6 +124,29 @@ def test_an_env_a_config_and_schedules_in_the_current_folder(command, refusal, m
         sys.modules.pop("my_fall", None)
 
 
+def test_a_package_that_changes_a_stock_env_is_imported_for_playing(command, monkeypatch):
+    stock = gym.spec("CartPole-v1")
+    monkeypatch.setitem(gym.registry, stock.id, stock)
+    Path("my_short.py").write_text(
+        "import dataclasses, gymnasium as gym\n"
+        "gym.registry['CartPole-v1'] = dataclasses.replace(gym.spec('CartPole-v1'), max_episode_steps=3)"
+    )
+
+    def as_new_process(line):
+        try:
+            return command(line)
+        finally:
+            gym.registry[stock.id] = stock
+            sys.modules.pop("my_short", None)
+
+    as_new_process(f"train {tiny_config('ppo_penalty')} -n 32 --gym-packages my_short")
+    enjoy = "enjoy --algo ppo_penalty --no-render -n 3"
+    assert "Episode Reward: 3.00" in as_new_process(enjoy)
+    assert "Episode Reward" not in as_new_process(f"{enjoy} --gym-packages json")
+    Path("my_short.py").unlink()
+    assert "Loading" in as_new_process(enjoy)
+
+
 class Mine(sb3_extra.PPOPenalty):
     def __init__(self, *args, bonus=0.0, **kwargs):
         super().__init__(*args, **kwargs)

@@ -14,7 +14,7 @@ from sb3_extra.zoo._config.requested import budget_of
 from sb3_extra.zoo._errors import UsageError, describe
 from sb3_extra.zoo._logs.folders import read_record, write_bytes
 from sb3_extra.zoo._markdown import table, text
-from sb3_extra.zoo._playing.saved import PUBLISHED_AGENTS
+from sb3_extra.zoo._playing.saved import PUBLISHED_AGENTS, find_model
 from sb3_extra.zoo._rl_zoo import get_hf_trained_models
 
 _COLUMNS = ["algo", "env_id", "mean_reward", "std_reward", "n_timesteps", "eval_timesteps", "eval_episodes"]
@@ -73,7 +73,8 @@ def _scored(algo: str, env_id: str, args: argparse.Namespace) -> list[str]:
     playing = enjoy_parser().parse_args(["--no-render", "--verbose=0"])
     vars(playing).update({name: getattr(args, name) for name in ("n_timesteps", "n_envs", "seed", "num_threads")})
     vars(playing).update(algo=algo, env=env_id, folder=args.log_dir, reward_log=str(monitors))
-    saved = play(playing)
+    saved = find_model(playing)
+    play(saved, playing)
     episodes = load_results(glob.escape(str(monitors)))
     if episodes.empty:
         raise UsageError("no episode has ended; raise --n-timesteps")

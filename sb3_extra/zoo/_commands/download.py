@@ -67,6 +67,10 @@ def _empty_run(parent: Path, env_name: str, number: int, force: bool) -> Path:
     if number == 0:
         return claim(parent, env_name)
     run = parent / f"{env_name}_{number}" if number > 0 else parent
+    if number < 0 and any(parent.glob("*/*/config.yml")):
+        raise UsageError(
+            f"{parent} holds other runs, which --exp-id -1 would replace; pass --exp-id 0 for a new folder"
+        )
     if run.is_dir() and not force:
         raise UsageError(f"{run} already exists; pass --force to replace it, or --exp-id 0 for a new folder")
     shutil.rmtree(run, ignore_errors=True)

@@ -57,12 +57,12 @@ def enjoy_parser() -> argparse.ArgumentParser:
 
 
 def enjoy(words: list[str]) -> None:
-    play(enjoy_parser().parse_args(words))
+    args = enjoy_parser().parse_args(words)
+    play(_found_or_downloaded(args), args)
 
 
-def play(args: argparse.Namespace) -> SavedModel:
-    """Play the model that ``enjoy``'s flags name, and return it."""
-    saved = _found_or_downloaded(args)
+def play(saved: SavedModel, args: argparse.Namespace) -> None:
+    """Play a model as ``enjoy``'s flags say."""
     deterministic = prepare_playing(args)
     recipe = replace(saved.recipe(args.env_kwargs), vec_env="subproc" if args.n_envs > 1 else "dummy")
     if not args.no_render:
@@ -84,7 +84,6 @@ def play(args: argparse.Namespace) -> SavedModel:
     if bar is not None:
         bar.close()
     tally.print_summary()
-    return saved
 
 
 def _found_or_downloaded(args: argparse.Namespace) -> SavedModel:

@@ -7,19 +7,17 @@ from pathlib import Path
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.exporting import export_model
 from sb3_extra.ppo import PPO
+from sb3_extra.zoo._catalog import ZOOS_PPOS
 from sb3_extra.zoo._config.names import algorithm_named
 from sb3_extra.zoo._errors import UsageError
 from sb3_extra.zoo._playing.saved import NO_SCHEDULES, add_model_flags, find_model
 from sb3_extra.zoo._rl_zoo import StoreDict
 
-#: Zoo's own algorithms whose files our PPO opens.
-_ZOOS_PPOS = ("ppo", "ppo_lstm")
-
 
 def export(words: list[str]) -> None:
     args = _parser().parse_args(words)
     saved = find_model(args)
-    algorithm = PPO if args.algo in _ZOOS_PPOS else algorithm_named(args.algo)
+    algorithm = PPO if args.algo in ZOOS_PPOS else algorithm_named(args.algo)
     if not issubclass(algorithm, ExtraAlgorithm):
         raise UsageError(f"{args.algo} cannot be exported: only sb3_extra's algorithms, ppo and ppo_lstm can")
     path = args.output or saved.path.with_suffix(".onnx")

@@ -23,7 +23,7 @@ from sb3_extra.zoo._config.requested import recorded_settings, require_credentia
 from sb3_extra.zoo._config.settings import episode_limit
 from sb3_extra.zoo._errors import UsageError, warn
 from sb3_extra.zoo._logs import checkpoints
-from sb3_extra.zoo._logs.folders import numbered, read_record
+from sb3_extra.zoo._logs.folders import numbered, read_record, record_beside
 from sb3_extra.zoo._playing.device import pick_device
 from sb3_extra.zoo._playing.envs import EnvRecipe
 from sb3_extra.zoo._rl_zoo import ALGOS
@@ -149,7 +149,17 @@ def find_run(args: argparse.Namespace, *patterns: str) -> Path:
     run = parent if number < 0 else parent / f"{name}_{max(number, 1)}"
     if not run.is_dir():
         raise ModelNotFoundError(f"the {run} folder was not found; check --folder, --algo, --env and --exp-id")
+    if not args.gym_packages and args.env in gym.registry:
+        _import_recorded_packages(run)
     return run
+
+
+def _import_recorded_packages(run: Path) -> None:
+    """They may change an env that is registered without them."""
+    try:
+        import_packages((record_beside(run / checkpoints.BEST_MODEL, "args.yml") or {}).get("gym_packages") or [])
+    except (UsageError, ImportError) as error:
+        warn(f"{error}; going on without it, so the env may not be the one that {run} was trained in")
 
 
 def find_model(args: argparse.Namespace) -> SavedModel:
