@@ -84,6 +84,7 @@ def test_the_winner_on_fresh_seeds_is_written_with_the_values_that_it_trained_wi
     ("default", "finalist", "words"),
     [
         ([0, 10, 20], [1, 30, 14], "is not shown to be better"),
+        ([0, 1, 2], [3, 4, 5], "is not shown to be better"),  # It would be, as the only finalist.
         ([0], [50], "one seed cannot show"),
         ([0, 1], [50, None], "the default stays"),
         ([None, None], [5, 6], "the default failed"),
@@ -99,9 +100,41 @@ def test_the_verdict_claims_no_more_than_the_seeds_show(default, finalist, words
         result = None if score is None else RunResult(Path(), 1, 1, 1, [score], [], True, {})
         return RunOutcome(RunSpec("acer", "E", seed, Path(), variant=name), result)
 
-    scores = {"default": default, "trial_1": finalist}
+    scores = {"default": default, "trial_1": finalist, "trial_2": [None], "trial_3": [None]}
     outcomes = [outcome(name, seed, each) for name in scores for seed, each in enumerate(scores[name])]
-    assert words in judge(TrialRecord(0), [TrialRecord(1, score=99.0)], outcomes).words
+    assert words in judge(TrialRecord(0), [TrialRecord(number, score=99.0) for number in (1, 2, 3)], outcomes).words
+
+
+def test_text_that_looks_like_a_number_stays_text_in_the_config():
+    from sb3_extra.zoo._config.file import read_entry
+    from sb3_extra.zoo._study.verdict import _config_text
+
+    settings = {"env_kwargs": {"level": "08", "size": "1e3", "count": 8, "rate": 1e-5}}
+    Path("best.yml").write_text(_config_text("E-v0", settings))
+    assert read_entry("best.yml", ["E-v0"]).values == settings
+
+
+def search_from(settings):
+    from sb3_extra.zoo._study.runs import RunSpec
+    from sb3_extra.zoo._study.trials import Search
+
+    flags = RunSpec("npg", "E", 0, Path(), ("-n", "999", "--n-evaluations", "3", "--n-startup-trials", "1"))
+    return Search(Path("trials.json"), flags.train_flags(), settings)
+
+
+def test_a_schedule_keeps_its_last_value():
+    search = search_from({"target_kl": "lin_0.02_to_0.001"})
+    search.new_trial()
+    trial = search.new_trial()
+    assert trial.changes["target_kl"] == f"lin_{trial.draws['target_kl']:.3g}_to_0.001"
+
+
+def test_a_search_that_goes_on_prunes_by_the_earlier_trials():
+    search = search_from({})
+    search.should_prune(first := search.new_trial(), [5, 5, 5])
+    search.end(first, "scored", 5)
+    search = search_from({})
+    assert [search.should_prune(search.new_trial(), [score]) for score in (4, 6)] == [True, False]
 
 
 def test_the_gains_interval_is_welchs_widened_for_the_number_of_finalists():
@@ -173,8 +206,8 @@ def test_the_winner_of_zoos_own_algorithm_is_a_config_that_trains(command, score
     from rl_zoo3.utils import ALGOS
 
     scored(default=[0, 0], trial_1=[1, 1])
-    Path("start.yml").write_text("default: {policy: MlpPolicy, n_timesteps: 16}")
-    quick = "--score-episodes 1 --eval-episodes 1 --n-evaluations 1 --env-kwargs max_episode_steps:5"
+    Path("start.yml").write_text("default: {policy: MlpPolicy, n_timesteps: 48}")
+    quick = "-n 16 --score-episodes 1 --eval-episodes 1 --n-evaluations 1 --env-kwargs max_episode_steps:5"
     quick += " -params n_steps:16" if algo == "ppo" else " -params buffer_size:100"
     command(f"tune --algo {algo} --env Pendulum-v1 -conf start.yml --trials 2 --seeds 0 {quick}")
     command(f"train --algo {algo} --env Pendulum-v1 -conf tuning/best.yml")
@@ -182,6 +215,7 @@ def test_the_winner_of_zoos_own_algorithm_is_a_config_that_trains(command, score
         ALGOS[algo].load(f"{each}/{algo}/Pendulum-v1_1/Pendulum-v1.zip") for each in ("tuning/trial_1", "logs")
     )
     assert trained.gamma == checked.gamma == float(trial_rows()["trial_1"]["gamma"])
+    assert trained.num_timesteps == checked.num_timesteps < 48
     assert trained.policy_kwargs == checked.policy_kwargs and "net_arch" in trained.policy_kwargs
 
 

@@ -85,6 +85,18 @@ _Loader.add_constructor(_INT_TAG, _Loader.construct_number)
 _Loader.add_constructor(_FLOAT_TAG, _Loader.construct_float)
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that ``_Loader`` would take for a number."""
+
+
+_Dumper.add_implicit_resolver("!number", NUMBER, list("-+.0123456789"))
+
+
+def entry_text(name: str, settings: dict[str, Any]) -> str:
+    """Return a config with one entry. Raise a ``YAMLError`` if a value is not plain data."""
+    return yaml.dump({name: settings}, Dumper=_Dumper)
+
+
 def read_entry(path: str, names: list[str], settings: Collection[str] = ()) -> Entry:
     """
     Return the first of the entries ``names`` that the file has.

@@ -92,8 +92,9 @@ class Search:
         pinned = self._flags.hyperparams or {}
         changes = {key: _rounded(value) for key, value in drawn.items() if key not in pinned}
         for key, value in changes.items():
-            if str(self._settings.get(key)).startswith("lin_") and isinstance(value, float):
-                changes[key] = f"lin_{value}"
+            if (schedule := str(self._settings.get(key))).startswith("lin_") and isinstance(value, float):
+                _, to, last = schedule.partition("_to_")
+                changes[key] = f"lin_{value}{to}{last}"
         if "n_steps" in changes:  # A last rollout that ran far past the budget would be an unfair advantage.
             room = budget_of(self._flags, self._settings) // int(self._settings.get("n_envs", 1)) // _FEWEST_ROLLOUTS
             changes["n_steps"] = min(changes["n_steps"], 2 ** (max(room, _SHORTEST_ROLLOUT).bit_length() - 1))

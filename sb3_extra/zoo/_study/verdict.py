@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from sb3_extra.zoo._config.file import entry_text
 from sb3_extra.zoo._logs.folders import read_record, record_text, write_bytes
 from sb3_extra.zoo._markdown import table, text
 from sb3_extra.zoo._study.runner import RunOutcome
@@ -62,7 +63,7 @@ def write_config(path: Path, outcome: RunOutcome, words: str) -> None:
 
 def _config_text(env_id: str, settings: dict[str, Any]) -> str:
     try:
-        plain = yaml.safe_dump({env_id: settings})
+        plain = entry_text(env_id, settings)
         if yaml.safe_load(plain)[env_id] == settings:
             return plain
     except yaml.YAMLError:
