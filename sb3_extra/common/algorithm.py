@@ -53,8 +53,6 @@ from sb3_extra.vec_env._wrappers import Wrapper, describe_wrappers
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
 _PREDICTING = ("predict", "_predict", "obs_to_tensor", "unscale_action")
-#: From here on, choosing among the envs' infos costs less than reading them all.
-_MANY_ENVS = 16
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -230,11 +228,11 @@ class ExtraAlgorithm(BaseAlgorithm):
             warnings.warn(message, stacklevel=2)
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
-        if len(infos) >= _MANY_ENVS:
-            # SB3 looks at each env in Python. Only one that reports an episode, or has ended one, has anything to add.
-            rows = sorted({*envs_with(infos, "episode"), *([] if dones is None else np.flatnonzero(dones).tolist())})
-            infos, dones = [infos[env] for env in rows], None if dones is None else np.take(dones, rows)
-        super()._update_info_buffer(infos, dones)
+        # SB3 looks at each env in Python. Only one that reports an episode, or has ended one, has anything to add.
+        ended = [] if dones is None else np.asarray(dones).nonzero()[0].tolist()
+        if rows := {*envs_with(infos, "episode"), *ended}:
+            envs = sorted(rows)
+            super()._update_info_buffer([infos[env] for env in envs], None if dones is None else np.take(dones, envs))
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the model's own generator, the env and, as SB3 does, the global generators."""

@@ -11,7 +11,7 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
@@ -317,8 +317,10 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self._set_training_mode(False)
         noise = backend.family.noise(self._rng, n_steps, n_envs)
         sde_period = self.sde_sample_freq if self.sde_sample_freq > 0 else n_steps
+        # Without a callback, nothing reads the step's locals or changes the policy. SB3 then has an empty stand-in.
+        has_callback = type(callback) is not ConvertCallback or callback.callback is not None
         for index, draw in enumerate(noise):
-            if (latest := self._current_backend()) is not backend:
+            if has_callback and (latest := self._current_backend()) is not backend:
                 if latest.family != backend.family or state_shape(latest.policy) != state_shape(backend.policy):
                     raise ValueError("the policy's kind was changed within a rollout; do that in on_rollout_start")
                 backend = latest
@@ -331,8 +333,10 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
             step = stepper.step(decision.actions, self.num_timesteps + n_envs, decision.state)
             self.num_timesteps += n_envs
 
-            shown.show(callback, (inputs, decision), step.as_locals(index))
-            go_on = callback.on_step()
+            go_on = True
+            if has_callback:
+                shown.show(callback, (inputs, decision), step.as_locals(index))
+                go_on = callback.on_step()
             self._update_info_buffer(step.infos, step.dones)
             self._last_obs, self._last_episode_starts, self._last_state = step.new_obs, step.dones, decision.state
             if stepper.masks is not None:
