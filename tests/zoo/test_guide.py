@@ -55,7 +55,7 @@ def test_from_an_env_in_a_file_to_an_exported_policy(command, dock, monkeypatch)
     command(compare := f"{compare} {quick}")
     with Path("study/scores.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert [row["algo"] for row in rows] == ["ppo", "trpo_extra", "tuned"]
+    assert [row["algo"] for row in rows] == ["ppo", "ppo_extra", "tuned"]
     assert ", ".join(f"`{name}`" for name in rows[0]) in (ROOT / "docs/studies.md").read_text("utf-8")
     assert Path("study/curves.png").exists() and "| tuned | 1 | -" in Path("study/report.md").read_text("utf-8")
     assert command(compare).count("finished earlier") == 3
