@@ -130,8 +130,9 @@ class TorchNetwork(Network):
 class TorchPass(ForwardPass):
     """:param features: What the critic's layers were given."""
 
-    def __init__(self, policy: ActorCriticPolicy, actor: th.Tensor, critic: th.Tensor, features: Any = None) -> None:
-        self._policy, self._outputs, self._features = policy, [actor, critic], features
+    def __init__(self, backend: "TorchBackend", actor: th.Tensor, critic: th.Tensor, features: Any = None) -> None:
+        self._policy, self._parameters = backend.policy, backend.parameters
+        self._outputs, self._features = [actor, critic], features
         self.actor, self.critic = to_numpy(actor), to_numpy(critic)
 
     def head(self, name: str, columns: np.ndarray, learn: bool) -> np.ndarray:
@@ -156,7 +157,7 @@ class TorchPass(ForwardPass):
         live = [pair for pair in pairs if pair[0] is not None and pair[0].requires_grad]
         self._policy.optimizer.zero_grad()
         th.autograd.backward([output for output, _ in live], [th.as_tensor(seed).to(output) for output, seed in live])
-        if not th.isfinite(th.nn.utils.clip_grad_norm_(self._policy.parameters(), max_grad_norm)):
+        if not th.isfinite(th.nn.utils.clip_grad_norm_(self._parameters, max_grad_norm)):
             return False
         self._policy.optimizer.step()
         return True
@@ -170,6 +171,8 @@ class TorchBackend(Backend):
 
     def __init__(self, policy: ActorCriticPolicy) -> None:
         self.policy, self._device = policy, policy.device
+        #: Listed once, since walking the modules at each gradient step costs a few percent.
+        self.parameters = list(policy.parameters())
         self.actor = TorchNetwork(self._actor_outputs, self._actor_parameters, policy)
         self.critic = TorchNetwork(self._critic_outputs, self._critic_parameters, policy)
 

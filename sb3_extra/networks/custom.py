@@ -101,7 +101,7 @@ class CustomBackend(TorchBackend):
         return self._all_outputs(inputs)[1]
 
     def run(self, inputs: Inputs) -> TorchPass:
-        return TorchPass(self.policy, *self._all_outputs(inputs))
+        return TorchPass(self, *self._all_outputs(inputs))
 
     def prepare(self, inputs: Inputs, for_kl: bool = True) -> None:
         super().prepare(inputs)

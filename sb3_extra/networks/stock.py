@@ -85,7 +85,7 @@ class StockBackend(TorchBackend):
         return self._parameters(actor, inputs), self.policy.value_net(critic), own
 
     def run(self, inputs: Inputs) -> TorchPass:
-        return TorchPass(self.policy, *self._all_outputs(inputs))
+        return TorchPass(self, *self._all_outputs(inputs))
 
     def explore(self, rng: np.random.Generator, n_envs: int) -> None:
         draw_exploration(self.policy, rng, n_envs)

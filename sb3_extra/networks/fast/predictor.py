@@ -70,14 +70,15 @@ class Predictor:
     def __init__(self, policy: BasePolicy, choose: Chooser | None) -> None:
         policy.set_training_mode(False)
         self._policy, self._choose, self._watch = policy, choose, ModuleWatch(policy)
-        self._adapter = SpaceAdapter(policy.observation_space, env_action_space(policy))
+        self._spaces = policy.observation_space, env_action_space(policy)
+        self._adapter = SpaceAdapter(*self._spaces)
 
     def is_for(self, policy: BasePolicy) -> bool:
         return policy is self._policy and self._watch.is_unchanged()
 
     def __call__(self, observation: Any, deterministic: bool, masks: np.ndarray | None) -> Any:
         """Return the actions, or None for what is left to torch, which has SB3's errors for bad input."""
-        space, action_space = self._policy.observation_space, env_action_space(self._policy)
+        space, action_space = self._spaces
         if self._choose is None or isinstance(observation, tuple):
             return None
         if not isinstance(space, spaces.Dict):
@@ -100,4 +101,6 @@ class Predictor:
 
 def _as_batch(observation: Any, space: Any) -> tuple[bool, np.ndarray]:
     array = np.asarray(observation)
+    if type(space) is spaces.Box and array.shape[1:] == space.shape != array.shape:  # as a VecEnv gives it
+        return True, array
     return is_vectorized_observation(array, space), array.reshape(-1, *space.shape)
