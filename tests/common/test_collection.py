@@ -76,9 +76,10 @@ def test_a_buffer_subclass_gets_its_add_called():
 
     plain, doubling = make(), make(rollout_buffer_class=Doubling)
     collect(plain), collect(doubling)
-    np.testing.assert_array_equal(doubling.rollout_buffer.rewards, 2 * plain.rollout_buffer.rewards)
+    np.testing.assert_allclose(doubling.rollout_buffer.rewards, 2 * plain.rollout_buffer.rewards, atol=1e-6)
     for field in ("observations", "actions", "values", "log_probs", "episode_starts"):
-        np.testing.assert_array_equal(getattr(doubling.rollout_buffer, field), getattr(plain.rollout_buffer, field))
+        actual, wanted = (getattr(each.rollout_buffer, field) for each in (doubling, plain))
+        np.testing.assert_allclose(actual, wanted, atol=1e-6)  # values are rounded by the size of their batch
 
 
 def test_a_callback_may_read_the_buffer_with_get():

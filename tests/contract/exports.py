@@ -13,7 +13,7 @@ PRESSURES = spaces.Dict(pressure=spaces.Box(9e4, 11e4, (2,), np.float64), valve=
 class ExportContract(ContractBase):
     @PLAIN_AND_COMBINED
     def test_an_exported_policy_plays_as_predict_does(self, tmp_path):
-        suffix = "onnx" if self.is_combined else "pt2"
+        suffix = "pt2" if self.is_combined else "onnx"
         space = PARTS if self.is_combined else spaces.Box(np.float32([-1, 2]), np.float32([0.5, 3]))
         env = toy_envs(observation_space=PRESSURES, action_space=space)
         model = scrambled(self.trained(env, "MultiInputPolicy", norm_obs=True))

@@ -51,6 +51,8 @@ def shared_files():
 @pytest.mark.parametrize("start_method", multiprocessing.get_all_start_methods())
 def test_workers_start_and_end_under_each_method(start_method, tmp_path, monkeypatch):
     marker = tmp_path / "closed"
+    for env_id in [each.id for each in gym.registry.values() if callable(each.entry_point)]:
+        monkeypatch.delitem(gym.registry, env_id)  # Other tests have registered classes whose modules import torch.
     spec = gym.envs.registration.EnvSpec("Late-v0", Probe, disable_env_checker=True, kwargs={"closed_marker": marker})
     monkeypatch.setitem(gym.registry, spec.id, spec)
     with closing(ParallelVecEnv([partial(gym.make, spec.id)] * 5, 3, start_method)) as env:

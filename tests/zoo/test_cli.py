@@ -153,3 +153,11 @@ def test_zoos_own_enjoy_plays_a_checkpoint_with_its_own_statistics(command, zoos
     (run_folder(algo) / "CartPole-v1/vecnormalize.pkl").unlink()  # As in a run that was killed.
     flags = f"--algo {algo} --no-render -n 600 --load-checkpoint 16"
     assert re.search("Mean reward.*", command(f"enjoy -f logs {flags}"))[0] in zoos_enjoy(flags)
+
+
+def test_an_episode_that_may_never_end_is_reported(command, capsys, monkeypatch):
+    monkeypatch.setattr("sb3_extra.zoo._playing.episodes.SUSPECT_LENGTH", 20)
+    command(f"train --env Pendulum-v1 {tiny_config('npg')} --eval-freq -1")
+    for n_steps, n_warnings in ((19, 0), (60, 1)):
+        main(["enjoy", "--algo", "npg", "--env", "Pendulum-v1", "--no-render", "-n", str(n_steps)])
+        assert capsys.readouterr().err.count("has not ended after 20 steps") == n_warnings

@@ -36,5 +36,8 @@ def require_env(env_id: str) -> None:
     """Call it after ``import_packages``: an id that one of those registers comes before EnvPool's."""
     register_pool_task(env_id)
     if env_id not in gym.registry:
-        hint = suggestion(env_id, gym.registry) or "; name the module that registers it with --gym-packages"
-        raise UsageError(f"{env_id} not found in Gymnasium's registry{hint}")
+        hint = suggestion(env_id, gym.registry) or "."
+        raise UsageError(
+            f"{env_id} not found in Gymnasium's registry{hint} For an env of your own, name the module that registers "
+            "it with --gym-packages"
+        )

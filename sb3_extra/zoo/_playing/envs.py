@@ -88,8 +88,8 @@ class EnvRecipe:
         batching = self.batching and self.batching.for_rendering()
         if batching is None and not _takes_render_mode(self.spec):
             raise UsageError(
-                f"{self.spec.id} cannot be shown or filmed, since its constructor takes no render_mode; "
-                "enjoy and push_to_hub work without, given --no-render"
+                f"{self.spec.id} cannot be shown or filmed, since its constructor takes no render_mode. "
+                "Add --no-render to run enjoy or push_to_hub without pictures"
             )
         return replace(self, env_kwargs={**self.env_kwargs, "render_mode": render_mode}, batching=batching)
 

@@ -8,6 +8,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.evaluation import evaluate_policy
+from sb3_extra.zoo._errors import warn
+
+#: An episode of this many steps may never end. The longest game of Atari has 27,000.
+SUSPECT_LENGTH = 50_000
 
 
 class Step(NamedTuple):
@@ -44,6 +48,11 @@ def play_episodes(
         step = Step(variables["i"], float(variables["reward"]), bool(variables["done"]), variables["info"])
         if step.done and step.info.get("is_success") is not None:
             successes.append(step.info["is_success"])
+        if variables["current_lengths"][step.env_index] == SUSPECT_LENGTH and not step.done:
+            warn(
+                f"an episode has not ended after {SUSPECT_LENGTH:,} steps. If the env never ends one by itself, give "
+                "max_episode_steps to gym.register, or pass --env-kwargs max_episode_steps:N"
+            )
         on_step(step)
 
     played: Any = evaluate_policy(model, env, n_episodes, deterministic, callback=watch, return_episode_rewards=True)

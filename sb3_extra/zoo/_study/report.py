@@ -142,7 +142,7 @@ def _model_to_ship(finished: list[tuple[RunSpec, RunResult]]) -> Iterator[str]:
         yield f"It needs observations normalised by {text(f'{spec.env_name}/{FINAL_STATISTICS}')}, in the same folder."
     number = result.folder.name.rpartition("_")[2]
     run = shlex.join(["--algo", spec.algo, "--env", spec.env, "-f", str(spec.log_folder), "--exp-id", number])
-    commands = [f"enjoy {run}"]
+    commands = [f"enjoy {run} --no-render"]
     if is_ours(spec.algo) or spec.algo in ZOOS_PPOS:
         commands.append(f"export {run} -o policy.onnx")
     yield "\n".join(_code_line(f"sb3-extra {command}") for command in commands)
@@ -156,7 +156,10 @@ def _curves(cells: Cells, folder: Path) -> Iterator[str]:
     (folder / _CURVES).unlink(missing_ok=True)
     if draw(panels, folder / _CURVES, order=_colour_order(cells, folder / _COLOUR_ORDER)):
         yield f"## Training curves\n\n![Training curves]({_CURVES})"
-        yield "The return of training episodes: the mean over seeds, in a band from the worst seed to the best."
+        yield (
+            "The return of training episodes: the mean over seeds, in a band from the worst seed to the best. Those "
+            "episodes explore, so the curves may rank the runs otherwise than the scores do."
+        )
         if absent := [f"{line.name} on {env}" for env, lines in panels.items() for line in lines if line.is_silent]:
             yield f"No training episode was logged for {text(', '.join(absent))}."
 

@@ -58,8 +58,8 @@ class ActiveRun:
             episodes = load_results(glob.escape(str(self.folder)))
             recent = episodes["r"].tail(100).mean()
             if len(episodes):
-                return f"{self.spec}: {episodes['l'].sum():,} steps in ended episodes, recent return {recent:.4g}"
-        return f"{self.spec}: no episode has ended yet"
+                return f"{self.spec}: about {episodes['l'].sum():,} steps, recent return {recent:.4g}"
+        return f"{self.spec}: starting, or in its first episodes"
 
     def outcome(self, status: int) -> RunOutcome:
         self.stop_file.unlink(missing_ok=True)

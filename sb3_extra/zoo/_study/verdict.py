@@ -43,9 +43,10 @@ def judge(default: TrialRecord, finalists: list[TrialRecord], outcomes: list[Run
     if interval is None:
         return Verdict(best, f"{best.name} is ahead, but one seed cannot show that it is better. {facts}")
     facts += f" The gain is {difference:.4g}, with a 95% interval from {interval[0]:.4g} to {interval[1]:.4g}."
+    facts += " That interval allows for the few seeds, so trust it over the narrower ones in the tables."
     if interval[0] > 0:
         return Verdict(best, f"{best.name} is better than the default. {facts}")
-    advice = "More --seeds would tell."
+    advice = "Run again with more --seeds to find out."
     return Verdict(best, f"{best.name} is ahead, but is not shown to be better than the default. {facts} {advice}")
 
 
@@ -79,8 +80,8 @@ def trials_section(trials: list[TrialRecord], n_episodes: int) -> str:
     ]
     note = (
         f"Each trial trained with one seed, and was scored on {n_episodes} episodes. The best of many such scores is "
-        "partly luck, so only the fresh seeds above count. A pruned trial was stopped early, because it was behind. "
-        "An empty cell keeps the default's value."
+        "partly luck, so only the fresh seeds above count. A pruned trial was stopped early, because it was behind the "
+        "other trials at the same step. An empty cell keeps the default's value."
     )
     return f"## Trials\n\n{note}\n\n{table(['Trial', 'Score', *map(text, keys)], rows)}"
 
