@@ -159,5 +159,5 @@ def test_an_episode_that_may_never_end_is_reported(command, capsys, monkeypatch)
     monkeypatch.setattr("sb3_extra.zoo._playing.episodes.SUSPECT_LENGTH", 20)
     command(f"train --env Pendulum-v1 {tiny_config('npg')} --eval-freq -1")
     for n_steps, n_warnings in ((19, 0), (60, 1)):
-        main(["enjoy", "--algo", "npg", "--env", "Pendulum-v1", "--no-render", "-n", str(n_steps)])
+        cli.main(["enjoy", "--algo", "npg", "--env", "Pendulum-v1", "--no-render", "-n", str(n_steps)])
         assert capsys.readouterr().err.count("has not ended after 20 steps") == n_warnings
