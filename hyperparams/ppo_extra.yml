@@ -1,5 +1,13 @@
-# Settings for PPO where RL Zoo's ppo.yml has none, and for MountainCarContinuous. Every other env gets its entry, or
-# "atari" or "default", from that file. docs/results.md has the scores.
+# Settings for PPO. An env that has no entry here gets its entry in RL Zoo's ppo.yml, and so does Atari.
+# docs/results.md has the scores.
+
+# SB3's settings, with normalised observations. Eight envs share SB3's rollout of 2048 steps, which is faster.
+default:
+  policy: MlpPolicy
+  n_envs: 8
+  n_timesteps: 1000000
+  norm_obs: true
+  n_steps: 256
 
 InvertedDoublePendulum-v5: &mujoco
   policy: MlpPolicy
@@ -12,7 +20,7 @@ InvertedDoublePendulum-v5: &mujoco
   learning_rate: lin_0.0005
   policy_kwargs: "dict(log_std_init=-0.5)"
 
-# Aliases of that entry, not trained on these tasks. Zoo's "default" would not normalise them.
+# Aliases of that entry, not trained on these tasks.
 Ant-v5: *mujoco
 HalfCheetah-v5: *mujoco
 Hopper-v5: *mujoco

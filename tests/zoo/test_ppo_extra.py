@@ -17,7 +17,7 @@ def test_it_trains_with_the_settings_that_ppo_trains_with(command):
     assert (model.n_envs, model.n_steps, model.clip_range(0.5)) == (8, 32, pytest.approx(0.1))
 
 
-def test_every_entry_of_zoos_is_accepted_and_only_one_is_replaced():
+def test_every_entry_of_zoos_is_accepted_and_only_two_are_replaced():
     from sb3_extra.zoo._config.file import read_entry
     from sb3_extra.zoo._config.settings import checked_settings
 
@@ -25,7 +25,7 @@ def test_every_entry_of_zoos_is_accepted_and_only_one_is_replaced():
     for name, entry in zoos.items():
         checked = checked_settings(read_entry(str(zoo_config("ppo")), [name]), sb3_extra.PPO)
         assert set(checked) == set(entry)
-    assert set(ours) & set(zoos) == {"MountainCarContinuous-v0"}
+    assert set(ours) & set(zoos) == {"default", "MountainCarContinuous-v0"}
     mujoco = {name for name, spec in gym.registry.items() if "mujoco" in str(spec.entry_point) and spec.version == 5}
     assert mujoco and mujoco <= set(ours)
 
@@ -43,11 +43,16 @@ def test_every_mlp_entry_of_zoos_takes_the_fast_path(command, tmp_path):
         assert "Using the fast path" in printed and "Using torch" not in printed, name
 
 
-def test_zoos_default_entry_is_fitted_and_a_users_file_borrows_nothing(command, refusal, tmp_path):
+def test_the_default_entry_is_fitted_and_a_users_file_borrows_nothing(command, refusal, tmp_path):
     command("train --algo ppo_extra --env Blackjack-v1 -n 8 -params n_steps:8 batch_size:8")
     assert final_model("ppo_extra", env="Blackjack-v1").observation_space.shape == (32 + 11 + 2,)
     (tmp_path / "mine.yml").write_text("Acrobot-v1: {policy: MlpPolicy, n_timesteps: 8}")
     assert "no entry named CartPole-v1" in refusal("train --algo ppo_extra -conf mine.yml")
+
+
+def test_the_default_entry_normalises_observations(command):
+    command("train --algo ppo_extra --env Parking-v0 -n 128 --eval-freq -1 -params n_steps:8")
+    assert final_model("ppo_extra", env="Parking-v0").policy.obs_normalizer.count == 128
 
 
 def test_each_ppo_goes_on_from_the_others_run(command):
