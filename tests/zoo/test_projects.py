@@ -53,7 +53,7 @@ def test_a_simulator_from_tuning_to_onnx(follow):
 
 
 def test_a_variant_with_its_own_loss(follow):
-    smaller = {"n_timesteps: 80000": "n_timesteps: 4000", "--seeds 0 1 2 3 4": "--seeds 0", "=1.0": "=1000.0"}
+    smaller = {"n_timesteps: 80000": "n_timesteps: 4000", "--seeds 0 1 2 3 4": "--seeds 0"}
     _, measured = follow("project_research.md", smaller)
-    jumps = dict(re.findall(r"(\w+): mean jump ([\d.]+)", measured))
-    assert float(jumps["smooth_ppo"]) < float(jumps["ppo_extra"])
+    asymmetry = dict(re.findall(r"(\w+): asymmetry ([\d.]+)", measured))
+    assert float(asymmetry["mirror_ppo"]) < float(asymmetry["ppo_extra"]) / 2
