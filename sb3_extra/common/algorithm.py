@@ -376,6 +376,10 @@ class ExtraAlgorithm(BaseAlgorithm):
         if self.env is not None:
             vec_normalize.hand_over(statistics, self.env)
 
+    def _shows_a_vec_normalize(self) -> bool:
+        """Tell whether a file that records no wrappers was trained under one. SB3 keeps its last raw observation."""
+        return self._last_original_obs is not None
+
     def _warn_of_raw_observations(self) -> None:
         if vec_normalize.normalizes_observations(self._held_statistics):
             self._warn_once(

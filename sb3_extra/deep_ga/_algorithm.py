@@ -476,6 +476,10 @@ class DeepGA(ExtraAlgorithm):
                 warnings.warn("workers go on with the old env until model.env_factory is set anew", stacklevel=2)
         self._paired_factory = self.env_factory
 
+    def _shows_a_vec_normalize(self) -> bool:
+        """The GA keeps no last observation, but it does count statistics for that wrapper."""
+        return bool(self._lineage.new_statistics) and normalizer_of(self._plain_policy) is None
+
     def _fast_chooser(self) -> Chooser | None:
         return chooser(self.policy)
 

@@ -13,7 +13,6 @@ from sb3_extra.data.actions import Path, leaves
 from sb3_extra.data.masks import OBSERVATION
 from sb3_extra.data.observations import WHOLE
 from sb3_extra.data.spaces import space_parts
-from sb3_extra.networks.normalizer import normalizer_of
 from sb3_extra.vec_env._vec_normalize import Saved, normalizes_observations, saved_statistics, statistics_of
 from sb3_extra.vec_env._wrappers import Wrapper
 
@@ -122,7 +121,7 @@ class Interface:
 
 def _wrappers_of(model: Any) -> list[Wrapper]:
     wrappers = model._env_wrappers
-    if wrappers is None and _shows_a_vec_normalize(model):
+    if wrappers is None and model._shows_a_vec_normalize():
         unknown = "the statistics of its VecNormalize"
     elif wrappers is None and any(is_image_space(part) for part in space_parts(model.observation_space).values()):
         unknown = "where the env's images have their channels"
@@ -134,12 +133,6 @@ def _wrappers_of(model: Any) -> list[Wrapper]:
         f"this model cannot be exported without its env, since its file does not record {unknown}. Pass the env to "
         "load(), wrapped as it was in training"
     )
-
-
-def _shows_a_vec_normalize(model: Any) -> bool:
-    """SB3's loop keeps the latest raw observation. The GA keeps none, but it counts statistics for that wrapper."""
-    has_counted = hasattr(model, "_lineage") and bool(model._lineage.new_statistics)
-    return model._last_original_obs is not None or (has_counted and normalizer_of(model._plain_policy) is None)
 
 
 def _has_unplaced_statistics(statistics: Sequence[Saved], wrappers: list[Wrapper]) -> bool:
