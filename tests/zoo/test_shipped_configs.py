@@ -38,7 +38,9 @@ def test_every_entry_has_been_trained_or_is_an_alias_of_one_that_has(algo):
     trained = [records.read(path)["config"] for path in runs.glob("*.json")]
     trials = [json.loads(line) for path in searches.glob("*.jsonl") for line in path.read_bytes().splitlines()]
     scored = [trial for trial in trials if trial["score"] is not None]  # the others diverged
-    trained += [records.plain({key: trial[key] for key in trial.keys() - {"score", "seed"}}) for trial in scored]
+    trained += [
+        records.plain({key: trial[key] for key in trial.keys() - {"score", "seed", "commit"}}) for trial in scored
+    ]
     untrained = [
         name
         for name, entry in FILES[algo].items()
