@@ -8,7 +8,7 @@ exclude_docs: |
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 theme: {name: readthedocs, highlightjs: false}
 extra_css: [site.css]
-markdown_extensions: [{toc: {permalink: true}}]
+markdown_extensions: [{toc: {permalink: true}}, pymdownx.superfences]
 plugins:
   - search
   - mkdocstrings:
