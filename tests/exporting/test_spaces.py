@@ -14,7 +14,7 @@ OBSERVATIONS = [*OBSERVATION_SPACES.values(), ("MultiInputPolicy", ODD_KEYS), ("
 
 
 @pytest.mark.parametrize(
-    ("observation", "action"), zip(OBSERVATIONS, ACTION_SPACES.values(), strict=True), ids=list(ACTION_SPACES)
+    ("observation", "action"), list(zip(OBSERVATIONS, ACTION_SPACES.values(), strict=True)), ids=list(ACTION_SPACES)
 )
 @pytest.mark.parametrize(("algorithm", "suffix"), [(PPO, "onnx"), (DeepGA, "pt2")])
 def test_every_kind_of_space(tmp_path, algorithm, suffix, observation, action):

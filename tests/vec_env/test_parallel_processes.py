@@ -193,11 +193,12 @@ def test_a_waiting_worker_sleeps_and_a_forgotten_one_ends():
 
 # One process imports torch, and forks a caller for each way to end.
 ENDINGS = """
-import os, sys, time
+import os, signal, sys, time
 from sb3_extra.vec_env import ParallelVecEnv
 from sb3_extra.vec_env._parallel import processes, worker
 from tests.vec_env.envs import Probe
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 processes.GRACE_SECONDS = worker.GRACE_SECONDS = 0.2
 for line in sys.stdin:
     method, doing = line.split()
