@@ -54,8 +54,10 @@ def describe_wrappers(env: VecEnv) -> list[Wrapper]:
 
 
 def _may_matter(kind: type) -> bool:
-    """This package's own wrappers only watch or limit episodes."""
-    return not issubclass(kind, _LEAVE_BOTH_ALONE) and not kind.__module__.startswith("sb3_extra.")
+    """Apart from its observation wrappers, this package's own only watch or limit episodes."""
+    if kind.__module__.startswith("sb3_extra."):
+        return issubclass(kind, gym.ObservationWrapper)
+    return not issubclass(kind, _LEAVE_BOTH_ALONE)
 
 
 def _inner_wrappers(env: VecEnv) -> list[str]:

@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNo
 from sb3_extra import PPO, DeepGA
 from sb3_extra.vec_env import BatchedVecEnv
 from sb3_extra.vec_env._wrappers import describe_wrappers
+from sb3_extra.zoo.wrappers import FlattenParts
 from tests.exporting.helpers import assert_same_actions, exported, onnx_session, samples, scrambled
 from tests.helpers import VECTOR, ToyEnv, toy_envs
 from tests.released import OBSERVATIONS, make_env
@@ -191,3 +192,9 @@ def test_statistics_that_came_with_other_weights_are_not_dropped(tmp_path):
     model.set_parameters(tmp_path / "other")
     with pytest.raises(ValueError, match="where the VecNormalize of its weights stands"):
         model.export(tmp_path / "policy.pt2")
+
+
+def test_this_packages_own_observation_wrapper_is_named():
+    space = spaces.Dict(view=spaces.Box(0, 255, (7, 7, 3), np.uint8), vector=VECTOR)
+    env = make_vec_env(lambda: FlattenParts(ToyEnv(space), keys=["view"]))
+    assert [wrapper["name"] for wrapper in describe_wrappers(env)] == ["FlattenParts"]
