@@ -198,9 +198,9 @@ def stamp_as_version(version, path):
             archive.writestr(name, content)
 
 
-def collect(model):
+def collect(model, callback=None):
     """Fill the model's rollout buffer, without an update."""
-    _, callback = model._setup_learn(10**9, reset_num_timesteps=False)
+    _, callback = model._setup_learn(10**9, callback, reset_num_timesteps=False)
     assert model.collect_rollouts(model.env, callback, model.rollout_buffer, model.n_steps)
 
 

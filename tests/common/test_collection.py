@@ -75,11 +75,11 @@ def test_a_buffer_subclass_gets_its_add_called():
             super().add(obs, action, 2 * reward, *rest)
 
     plain, doubling = make(), make(rollout_buffer_class=Doubling)
-    collect(plain), collect(doubling)
-    np.testing.assert_allclose(doubling.rollout_buffer.rewards, 2 * plain.rollout_buffer.rewards, atol=1e-6)
+    # Reading the buffer has its values computed step by step, as for ``add``. A larger batch would round otherwise.
+    collect(plain, Hook(lambda hook: hook.model.rollout_buffer)), collect(doubling)
+    np.testing.assert_array_equal(doubling.rollout_buffer.rewards, 2 * plain.rollout_buffer.rewards)
     for field in ("observations", "actions", "values", "log_probs", "episode_starts"):
-        actual, wanted = (getattr(each.rollout_buffer, field) for each in (doubling, plain))
-        np.testing.assert_allclose(actual, wanted, atol=1e-6)  # values are rounded by the size of their batch
+        np.testing.assert_array_equal(getattr(doubling.rollout_buffer, field), getattr(plain.rollout_buffer, field))
 
 
 def test_a_callback_may_read_the_buffer_with_get():
