@@ -285,7 +285,6 @@ class ExtraAlgorithm(BaseAlgorithm):
                 "to add it to. PPO, PPOPenalty and ACER do"
             )
         self._inspect_env()
-        self._warn_of_unmasked_train()
         if total_timesteps != math.inf:
             total_timesteps = integer(0).check("total_timesteps", np.ceil(total_timesteps).item())
         if self._env_needs_reset:
@@ -295,18 +294,6 @@ class ExtraAlgorithm(BaseAlgorithm):
             self.env.seed(int(self._rng.integers(2**31)))
             self._env_needs_seed = False
         return total_timesteps
-
-    def _warn_of_unmasked_train(self) -> None:
-        """Our own policies raise an error in this case. SB3's cannot tell that masks are missing."""
-        policy = self._plain_policy
-        if not self.use_masking or isinstance(policy, ExtraPolicy):
-            return
-        if method := overridden(self, ["train"], ("sb3_extra.",)):
-            self._warn_once(
-                f"the actions are drawn under masks, but {type(policy).__name__} takes no action_masks. So if {method} "
-                "calls it, the probabilities are wrong. Derive the policy from a class in sb3_extra.common.policies, "
-                "or pass use_masking=False"
-            )
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         callback = super()._init_callback(callback, progress_bar)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from typing import Any, ClassVar, TypeVar
 
@@ -23,7 +23,7 @@ from sb3_extra.common.algorithm import ExtraAlgorithm, torch_thread_limit
 from sb3_extra.common.arguments import FLAG, FRACTION, MAPPING, NON_NEGATIVE, Rule, integer, real
 from sb3_extra.common.extra_loss import has_extra_loss
 from sb3_extra.common.locals import Locals, step_locals
-from sb3_extra.common.policies import POLICY_ALIASES
+from sb3_extra.common.policies import POLICY_ALIASES, ExtraPolicy
 from sb3_extra.data.actions import choice_sizes
 from sb3_extra.data.batch import Batch, in_sequences
 from sb3_extra.data.inputs import Inputs, map_arrays
@@ -36,7 +36,7 @@ from sb3_extra.networks.customisation import customisation, overridden
 from sb3_extra.networks.fast.backend import FastBackend
 from sb3_extra.networks.fast.obstacles import input_obstacle, optimizer_obstacle
 from sb3_extra.networks.fast.predictor import Chooser
-from sb3_extra.networks.masking import requiring_masks
+from sb3_extra.networks.masking import refusing_unmasked_logits, requiring_masks
 from sb3_extra.networks.memory import state_shape
 from sb3_extra.networks.stock import StockBackend
 from sb3_extra.networks.tensors import seeded
@@ -214,7 +214,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
                 self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
                 if log_interval is not None and iteration % log_interval == 0:
                     self.dump_logs(iteration)
-                with requiring_masks(True):  # in a user's own ``train``
+                with requiring_masks(True), self._refusing_unmasked_policy():  # in a user's own ``train``
                     self.train()
             callback.on_training_end()
         if 0 < iteration <= self._n_failed_updates:
@@ -235,6 +235,13 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         if buffers.needs_replacing(self.rollout_buffer, bool(self.use_masking)):
             self._make_rollout_buffer()
         return result
+
+    def _refusing_unmasked_policy(self) -> AbstractContextManager[Any]:
+        """Our own policies refuse a ``train`` that leaves the masks out. SB3's cannot tell that they are missing."""
+        policy = self._plain_policy
+        if self.use_masking and not isinstance(policy, ExtraPolicy) and overridden(self, ["train"], ("sb3_extra.",)):
+            return refusing_unmasked_logits(policy)
+        return nullcontext()
 
     def _check_users_rollout(self) -> None:
         """Refuse what cannot work after a subclass's own ``collect_rollouts`` has filled the rollout buffer."""

@@ -50,6 +50,19 @@ def requiring_masks(are_required: bool) -> AbstractContextManager[None]:
     return _set(_ARE_REQUIRED, are_required)
 
 
+def refusing_unmasked_logits(policy: Any) -> AbstractContextManager[Any]:
+    """Within the block, refuse to run a policy that takes no masks wherever they are required and not in force."""
+
+    def refuse(*_: Any) -> None:
+        if masks_are_required() and not masks_are_settled():
+            raise ValueError(
+                f"train() called {type(policy).__name__}, which takes no action_masks, so its probabilities would not "
+                "be those that the actions were drawn with. Derive the policy from a class in sb3_extra.common.policies"
+            )
+
+    return policy.action_net.register_forward_pre_hook(refuse)
+
+
 @contextmanager
 def masking(policy: Any, masks: Any) -> Iterator[None]:
     """Within the block, the policy chooses only what ``masks`` allow. With None it is free to choose anything."""

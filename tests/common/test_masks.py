@@ -401,22 +401,21 @@ def test_a_train_of_ones_own_gets_no_distribution_without_masks(policy):
         Mine(policy, MaskedEnv(), n_steps=8, batch_size=8).learn(1)
 
 
-def test_a_train_of_ones_own_is_warned_of_a_policy_that_takes_no_masks():
-    class Mine(PPO):
+def test_a_train_of_ones_own_cannot_call_a_policy_that_takes_no_masks():
+    class Unmasked(PPO):
+        def train(self):
+            self.policy.evaluate_actions(th.zeros(1, 3), th.zeros(1))
+
+    class Wrapping(PPO):
         def train(self):
             super().train()
 
-    settings = {"n_steps": 8, "batch_size": 8, "n_epochs": 1, "device": "cpu"}
-    with pytest.warns(UserWarning, match=r"Tempered takes no action_masks\. So if Mine\.train"):
-        Mine(Tempered, MaskedEnv(), **settings).learn(1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for algorithm, policy, env in [
-            (PPO, Tempered, MaskedEnv),
-            (Mine, "MlpPolicy", MaskedEnv),
-            (Mine, Tempered, ToyEnv),
-        ]:
-            algorithm(policy, env(), **settings).learn(1)
+    settings = {"n_steps": 8, "batch_size": 8, "n_epochs": 1, "device": "cpu", "seed": 0}
+    with pytest.raises(ValueError, match="called Tempered, which takes no action_masks"):
+        Unmasked(Tempered, MaskedEnv(), **settings).learn(1)
+    assert Unmasked(Tempered, ToyEnv(), **settings).learn(1).num_timesteps == 8
+    wrapped, plain = (each(Tempered, MaskedEnv(), **settings).learn(16).policy for each in (Wrapping, PPO))
+    assert np.array_equal(wrapped.parameters_to_vector(), plain.parameters_to_vector())
 
 
 def test_a_collection_of_ones_own_that_drops_the_masks_is_refused():

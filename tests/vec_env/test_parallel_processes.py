@@ -24,6 +24,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 from sb3_extra import DeepGA
 from sb3_extra.vec_env import ParallelVecEnv
 from sb3_extra.vec_env._parallel import channel, processes, spinner, worker
+from tests.vec_env import tunable, tunable_prices
 from tests.vec_env.envs import Echo, Probe
 
 forked = partial(ParallelVecEnv, n_processes=2, start_method="fork")
@@ -68,6 +69,25 @@ def test_workers_start_and_end_under_each_method(start_method, tmp_path, monkeyp
     assert marker.read_text() == "x" * 5 and not any(map(is_running, pids[1:]))
     with pytest.raises(RuntimeError, match="closed"):
         env.reset()
+
+
+def test_a_new_process_plays_the_task_that_the_script_has_set(monkeypatch):
+    def bonus(self):
+        return 7
+
+    bonus.__module__ = "__main__"
+    monkeypatch.setenv("TUNABLE_PID", "")
+    monkeypatch.setattr(tunable, "connected", False)
+    monkeypatch.setattr(tunable, "GRAVITY", 2.0)
+    monkeypatch.setattr(tunable, "MAP", np.ones(5))
+    monkeypatch.setattr(tunable.WEATHER, "wind", 4.0)
+    monkeypatch.setattr(tunable.Tunable, "mass", 1.5)
+    monkeypatch.setattr(tunable.Tunable, "bonus", bonus)
+    monkeypatch.setitem(tunable_prices.PRICES, "fuel", 6)
+    with closing(ParallelVecEnv([tunable.Tunable] * 3, 3, "spawn")) as env:
+        assert env.env_method("task") == [(3, 4, 5, 6, 7)] * 3
+        draws, are_connected = zip(*env.env_method("own_parts"), strict=True)
+        assert len(set(draws)) == 3 and all(are_connected)
 
 
 def test_a_new_process_takes_an_id_that_the_caller_has_registered_anew(monkeypatch):

@@ -109,7 +109,7 @@ def test_the_traceback_in_a_runs_output_file_has_no_credential(monkeypatch):
     def fail(_order):
         raise ConnectionError(f"cannot reach postgresql://me:{SECRET}@db/levels")
 
-    monkeypatch.setattr(worker, "carry_out", fail)
+    monkeypatch.setattr(worker, "serve", fail)
     monkeypatch.setattr(worker, "_stop_when_asked", lambda *_: None)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(pickle.dumps(None))))
     with pytest.raises(SystemExit, match=r"(?s)Traceback.*in fail.*postgresql://me:<hidden>@db/levels$"):

@@ -32,7 +32,7 @@ def started(monkeypatch):
     def start(launch):
         jobs.append(str((order := pickle.loads(launch.order)).spec))
         try:
-            worker.carry_out(order)
+            worker.carry_out(order, worker.DataFiles(order.folder, order.spec.study))
         except Exception as error:
             launch.log.write_text(f"{error}\n")
             return Mock(poll=lambda: 1)

@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_extra.vec_env._access import EnvAccess, uses_methods_of
-from sb3_extra.vec_env._parallel import group
+from sb3_extra.vec_env._parallel import constants, group
 from sb3_extra.vec_env._parallel.channel import dump_quickly
 from sb3_extra.vec_env._parallel.group import EnvGroup, Unshared
 from sb3_extra.vec_env._parallel.memory import Layout, shared_file
@@ -94,7 +94,12 @@ class ParallelVecEnv(VecEnv, EnvAccess):
             worker.send(pickle.dumps(("make_envs", ())))
         for env_fn in env_fns[self._shares[0]]:
             self._local.add(env_fn())
+        remaking = []
         for worker in self._workers:
+            if changed := constants.differing(worker.receive()):
+                worker.send(cloudpickle.dumps(("remake_envs", (changed,))))
+                remaking.append(worker)
+        for worker in remaking:
             worker.receive()
 
         first = self._local.envs[0]

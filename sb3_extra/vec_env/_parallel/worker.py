@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_extra.vec_env._lifetime import follow
+from sb3_extra.vec_env._parallel import constants
 from sb3_extra.vec_env._parallel.channel import Failure, dump_quickly, open_channel
 from sb3_extra.vec_env._parallel.group import EnvGroup, Unshared
 from sb3_extra.vec_env._step_loop import Info
@@ -32,7 +33,8 @@ class _WorkerGroup(EnvGroup):
         super().__init__()
         self._env_fns, self._specs = env_fns, specs
 
-    def make_envs(self) -> None:
+    def make_envs(self) -> dict[constants.Place, str]:
+        """Make the envs, and return the fingerprints of their constants. A fork has the caller's constants already."""
         _seed_global_generators(None)
         env_fns = self._env_fns
         if isinstance(env_fns, bytes):
@@ -47,6 +49,14 @@ class _WorkerGroup(EnvGroup):
                 self._register_the_callers_envs(self._specs.keys() - gym.registry.keys())
                 env = env_fn()
             self.add(env)
+        return constants.fingerprints(self.envs) if isinstance(self._env_fns, bytes) else {}
+
+    def remake_envs(self, values: dict[constants.Place, Any]) -> None:
+        """Take the caller's constants, and make the envs again, since a constructor may have read them."""
+        while self.envs:
+            self.envs.pop().close()
+        constants.assign(values)
+        self.make_envs()
 
     def _register_the_callers_envs(self, ids: set[str]) -> None:
         for env_id in ids:

@@ -43,6 +43,13 @@ def run_key(flags: argparse.Namespace) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def env_texts(flags: argparse.Namespace) -> list[str]:
+    """Return each text among the env's arguments. Some may name files."""
+    require_env(flags.env)
+    arguments = [gym.spec(flags.env).kwargs, requested_entry(flags).values.get("env_kwargs"), flags.eval_env_kwargs]
+    return [leaf for leaf in _leaves(arguments) if isinstance(leaf, str)]
+
+
 def _model_digest(path: str) -> str | None:
     try:
         return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else None

@@ -16,6 +16,7 @@ from sb3_extra.zoo._credentials import without_credentials
 from sb3_extra.zoo._errors import warn
 from sb3_extra.zoo._logs.checkpoints import read_checkpoint
 from sb3_extra.zoo._logs.folders import numbered, read_record, write_record
+from sb3_extra.zoo._study.data_files import changed_data
 from sb3_extra.zoo._study.identity import run_key, spelt_out
 
 SCORE_FILE = "score.json"
@@ -131,7 +132,7 @@ class RunIndex:
             flags = spec.train_flags()
         key = run_key(flags)
         for run, recorded in runs.items():
-            if recorded.get("study_key") == key:
+            if recorded.get("study_key") == key and not changed_data(run):
                 return Located(spec, key, run)
         for run, recorded in earlier.items():
             is_free = recorded["seed"] == spec.seed and not migrations.has_current_study_key(recorded)

@@ -2,9 +2,7 @@
 
 import ast
 import hashlib
-import site
 import sys
-import sysconfig
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
@@ -12,7 +10,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-_LIBRARY_FOLDERS = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+from sb3_extra.vec_env._own_code import is_the_users
 
 
 def source_digests(packages: Collection[str], creators: Collection[str], used: Collection[str]) -> dict[str, str]:
@@ -34,16 +32,12 @@ def source_digests(packages: Collection[str], creators: Collection[str], used: C
         seen.add(name)
         if (path := _file_of(name)) is None:
             continue
-        is_followed = name.partition(".")[0] in followed or _is_the_users(name, path)
+        is_followed = name.partition(".")[0] in followed or is_the_users(name, path)
         if is_followed or name in creators:
             package = name if path.stem == "__init__" else name.rpartition(".")[0]
             digests[name], imported = _read(path.read_bytes(), package)
             waiting += imported if is_followed else ()
     return digests
-
-
-def _is_the_users(name: str, path: Path) -> bool:
-    return name.partition(".")[0] != "sb3_extra" and not any(map(path.is_relative_to, _LIBRARY_FOLDERS))
 
 
 def _file_of(name: str) -> Path | None:

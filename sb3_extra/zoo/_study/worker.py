@@ -23,6 +23,8 @@ from sb3_extra.zoo._credentials import without_credentials
 from sb3_extra.zoo._errors import refusals_as_messages
 from sb3_extra.zoo._logs.folders import subfolder_of
 from sb3_extra.zoo._registration import add_algorithms, add_subclass
+from sb3_extra.zoo._study.data_files import DataFiles
+from sb3_extra.zoo._study.identity import env_texts
 from sb3_extra.zoo._study.runs import RunSpec
 from sb3_extra.zoo._study.scoring import score
 from sb3_extra.zoo._training.resume import resume_run
@@ -48,7 +50,7 @@ class Order(NamedTuple):
     algorithms: dict[str, type]
 
 
-def carry_out(order: Order) -> None:
+def carry_out(order: Order, data: DataFiles) -> None:
     spec, flags = order.spec, order.spec.train_flags()
     add_algorithms()
     for name, algorithm in order.algorithms.items():
@@ -56,6 +58,8 @@ def carry_out(order: Order) -> None:
     import_packages(flags.gym_packages)
     if order.env_spec is not None:
         gym.registry.setdefault(order.env_spec.id, order.env_spec)
+    for text in env_texts(flags):
+        data.add(text)
     if subfolder_of(order.folder) is None:
         flags.study_key, flags.study_version, flags.stochastic = order.key, STUDY_VERSION, spec.stochastic
         flags.tensorboard_label = f"{spec.name}_seed{spec.seed}"
@@ -64,6 +68,16 @@ def carry_out(order: Order) -> None:
         resume_run(order.folder, flags.env_kwargs, flags.eval_env_kwargs, wait_seconds=SAVE_SECONDS)
     th.set_num_threads(max(flags.num_threads, 1))
     score(spec, order.folder)
+
+
+def serve(order: Order) -> None:
+    """Carry out the order, and record the data files that this process reads for it."""
+    data = DataFiles(order.folder, order.spec.study)
+    data.watch()
+    try:
+        carry_out(order, data)
+    finally:
+        data.save()
 
 
 def _stop_when_asked(parent_pid: int, stop_file: Path) -> None:
@@ -82,6 +96,6 @@ def main(parent_pid: str, stop_file: str) -> None:
     threading.Thread(target=_stop_when_asked, args=(int(parent_pid), Path(stop_file)), daemon=True).start()
     try:
         with refusals_as_messages():
-            carry_out(pickle.load(sys.stdin.buffer))
+            serve(pickle.load(sys.stdin.buffer))
     except Exception:  # The traceback goes into a file of the study, and may quote the env's arguments.
         sys.exit(without_credentials(traceback.format_exc().rstrip()))

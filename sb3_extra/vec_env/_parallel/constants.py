@@ -1,0 +1,115 @@
+"""
+The globals and class attributes that an env reads, and that a script may have changed.
+
+A worker imports the env's modules anew. Without the script's changes, its envs would play another task than the
+caller's. So each worker lists what it has, and is sent whatever differs in the caller.
+"""
+
+import dataclasses
+import hashlib
+import inspect
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import Enum
+from pathlib import Path, PurePath
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_extra.vec_env._own_code import is_the_users
+
+_SCALARS = (type(None), int, float, str, bytes, PurePath, Enum, np.generic)
+
+
+class Place(NamedTuple):
+    """:param class_name: Empty for a global of the module."""
+
+    module: str
+    class_name: str
+    name: str
+
+    def owner(self) -> Any:
+        module = sys.modules.get(self.module)
+        return getattr(module, self.class_name, None) if self.class_name else module
+
+
+def fingerprints(envs: Iterable[gym.Env]) -> dict[Place, str]:
+    """Return a digest of each public constant in the envs' modules."""
+    found = {}
+    for module in _modules_of(envs):
+        classes = {name: each for name, each in vars(module).items() if _is_class_of(module, each)}
+        for class_name, owner in {"": module, **classes}.items():
+            for name, value in vars(owner).items():
+                if not name.startswith("_") and (digest := _digest(value)):
+                    found[Place(module.__name__, class_name, name)] = digest
+    return found
+
+
+def differing(theirs: dict[Place, str]) -> dict[Place, Any]:
+    """Return this process's value of each constant that has another fingerprint in a worker."""
+    values = {}
+    for place, digest in theirs.items():
+        members = getattr(place.owner(), "__dict__", {})
+        if place.name in members and _digest(members[place.name]) not in (None, digest):
+            values[place] = members[place.name]
+    return values
+
+
+def assign(values: dict[Place, Any]) -> None:
+    for place, value in values.items():
+        setattr(place.owner(), place.name, value)
+
+
+def _is_class_of(module: ModuleType, value: Any) -> bool:
+    return isinstance(value, type) and value.__module__ == module.__name__ and not issubclass(value, Enum)
+
+
+def _layers(env: gym.Env) -> list[gym.Env]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _modules_of(envs: Iterable[gym.Env]) -> Iterator[ModuleType]:
+    """Yield the modules that define the envs and their wrappers, and all of the user's own that those import."""
+    waiting = [kind.__module__ for env in envs for layer in _layers(env) for kind in type(layer).__mro__]
+    seen = {"builtins", "__main__"}  # A script's classes are pickled whole, with the globals that they read.
+    while waiting:
+        if (name := waiting.pop()) in seen or name not in sys.modules:
+            continue
+        seen.add(name)
+        yield (module := sys.modules[name])
+        for value in vars(module).values():
+            if inspect.ismodule(value) or inspect.isclass(value) or inspect.isfunction(value):
+                source = inspect.getmodule(value)
+                if source and (file := vars(source).get("__file__")) and is_the_users(source.__name__, Path(file)):
+                    waiting.append(source.__name__)
+
+
+def _digest(value: Any) -> str | None:
+    """Return None for what is no constant, such as a generator or a connection. Each process keeps its own of those."""
+    with suppress(TypeError, RecursionError):
+        return hashlib.sha256(repr(_contents(value)).encode()).hexdigest()
+    return None
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value.shape, value.dtype, hashlib.sha256(value.tobytes()).digest()
+    if isinstance(value, list | tuple):
+        return [_contents(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(repr(_contents(item)) for item in value)
+    if isinstance(value, dict):
+        return {repr(_contents(key)): _contents(item) for key, item in value.items()}
+    if dataclasses.is_dataclass(type(value)):
+        return [_contents(getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    if isinstance(value, Namespace | SimpleNamespace):
+        return _contents(vars(value))
+    if inspect.isfunction(value):  # It differs only where the script has put in one of its own.
+        return value.__module__ == "__main__" and value.__qualname__
+    raise TypeError(f"{type(value).__name__} is not plain data")

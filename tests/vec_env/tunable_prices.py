@@ -1,0 +1,3 @@
+"""A module of settings, which ``tunable.py`` imports."""
+
+PRICES = {"fuel": 1}
