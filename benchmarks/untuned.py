@@ -1,4 +1,4 @@
-"""Try one setting on all nine of the dm_control tasks that are set aside for tuning, and list the trials so far."""
+"""Measure the ``default`` entries on tasks that have no settings of their own, and try changes to those entries."""
 
 import argparse
 import json
@@ -8,46 +8,96 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
-from benchmarks._learning import records  # noqa: E402
-from benchmarks._learning.records import Run  # noqa: E402
+from benchmarks._learning import records, untuned  # noqa: E402
+from benchmarks._learning.cells import gather  # noqa: E402
+from benchmarks._learning.records import UNTUNED, BenchmarkError  # noqa: E402
 from benchmarks._learning.runner import ONE_THREAD, run_all  # noqa: E402
 from benchmarks._learning.tasks import OURS  # noqa: E402
 from benchmarks._learning.tuning import FIRST_SEED  # noqa: E402
+from benchmarks._learning.untuned import CONTENDERS, DM_CONTROL, GYMNASIUM, TUNING_TASKS, Contender  # noqa: E402
+from benchmarks._pages import write_block  # noqa: E402
 from benchmarks.learning import override, positive  # noqa: E402
 from sb3_extra.zoo._markdown import table, text  # noqa: E402
 
-TUNING_TASKS = [
-    *("BallInCupCatch", "CartpoleSwingup", "CartpoleSwingupSparse", "CheetahRun", "FingerSpin"),
-    *("HopperStand", "PendulumSwingup", "ReacherEasy", "WalkerWalk"),
-]
-ON_ENVPOOL = {"batched": "envpool", "policy": "MultiInputPolicy", "n_timesteps": "1000000"}
-EVAL_EPISODES = 10
+RECORDS = ROOT / "benchmarks/untuned_results"
+TRIALS = ROOT / "benchmarks/searches/dm_control.jsonl"
+#: Each is a multiple of 16, so that all of an entry's envs play at once.
+EVAL_EPISODES, TRIAL_EPISODES = 32, 16
 
 
-def run_trial(algo: str, overrides: dict[str, str], seed: int, jobs: int) -> dict[str, Any]:
-    """Train the ``default`` entry with ``overrides`` on each task, and return the trial's record."""
-    runs = {task: Run(algo, f"{task}-v1", seed, "trial", {**ON_ENVPOOL, **overrides}) for task in TUNING_TASKS}
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", help="train and score every run that has no current record")
+    run.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), metavar="NAME")
+    tasks = [*DM_CONTROL, *GYMNASIUM]
+    run.add_argument("--envs", nargs="+", choices=tasks, default=tasks, metavar="ENV")
+    run.add_argument("--seeds", nargs="+", type=int, default=[10, 11, 12], help="default: 10 11 12")
+    run.set_defaults(action=run_benchmark)
+    report = commands.add_parser("report", help="write the tables of docs/results.md")
+    report.add_argument("--page", type=Path, default=ROOT / "docs/results.md")
+    report.set_defaults(action=write_report)
+    trial = commands.add_parser("try", help="train a changed entry on the nine tuning tasks, and list all trials")
+    trial.add_argument("--algo", choices=OURS, help="without it, the trials are only listed")
+    trial.add_argument("--hyperparams", nargs="+", action="extend", type=override, default=[], metavar="KEY:VALUE")
+    trial.add_argument("--seed", type=int, default=FIRST_SEED, help=f"{FIRST_SEED} or more")
+    trial.add_argument("--trials", type=Path, default=TRIALS, help="the file that the trial is added to")
+    trial.set_defaults(action=run_trial)
+    for command in (run, report):
+        command.add_argument("--results", type=Path, default=RECORDS, help="folder of the records")
+    for command in (run, trial):
+        command.add_argument("--jobs", type=positive, default=1, help="runs at a time, one thread each (default: 1)")
+    return parser
+
+
+def run_benchmark(args: argparse.Namespace) -> None:
+    if not all(0 <= seed < FIRST_SEED for seed in args.seeds):
+        raise BenchmarkError(f"--seeds must be from 0 to {FIRST_SEED - 1}: higher ones are for tuning")
+    runs = untuned.runs(*map(dict.fromkeys, (args.contenders, args.envs, args.seeds)))
+    if failures := run_all(runs, args.results, args.jobs, EVAL_EPISODES):
+        raise BenchmarkError(f"{failures} of {len(runs)} runs failed")
+
+
+def write_report(args: argparse.Namespace) -> None:
+    cells = gather(records.read_all(args.results))
+    write_block(args.page, "untuned", untuned.summary(cells))
+    write_block(args.page, "untuned-dm-control", untuned.by_task(cells, DM_CONTROL))
+    write_block(args.page, "untuned-gymnasium", untuned.by_task(cells, GYMNASIUM))
+
+
+def run_trial(args: argparse.Namespace) -> None:
+    if args.seed < FIRST_SEED:
+        raise BenchmarkError(f"seeds below {FIRST_SEED} are for reported runs")
+    if args.algo:
+        trial = _trial(Contender(args.algo, UNTUNED, dict(args.hyperparams)), args.seed, args.jobs)
+        with args.trials.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(trial) + "\n")
+    print(_trials_table(args.trials))
+
+
+def _trial(contender: Contender, seed: int, jobs: int) -> records.Record:
+    runs = {task: contender.run(task, seed) for task in TUNING_TASKS}
     with tempfile.TemporaryDirectory() as folder:
-        if failures := run_all(runs.values(), Path(folder), jobs, EVAL_EPISODES):
-            sys.exit(f"error: {failures} of {len(runs)} runs failed")
+        if failures := run_all(runs.values(), Path(folder), jobs, TRIAL_EPISODES):
+            raise BenchmarkError(f"{failures} of {len(runs)} runs failed")
         results = {task: records.read(run.path(Path(folder))) for task, run in runs.items()}
+    first = next(iter(results.values()))
     return {
-        "algo": algo,
+        "algo": contender.algo,
         "seed": seed,
-        "commit": results[TUNING_TASKS[0]]["commit"],
-        "changed": overrides,
-        "config": results[TUNING_TASKS[0]]["config"],
-        "scores": {task: round(result["mean"]) for task, result in results.items()},
+        "commit": first["commit"],
+        "changed": contender.overrides,
+        "config": first["config"],
+        "scores": {task.removesuffix("-v1"): round(result["mean"]) for task, result in results.items()},
         "cpu_seconds": round(fmean(result["cpu_seconds"] for result in results.values())),
     }
 
 
-def trials_table(path: Path) -> str:
+def _trials_table(path: Path) -> str:
     trials = [json.loads(line) for line in path.read_text("utf-8").splitlines()]
     rows = []
     for trial in sorted(trials, key=lambda trial: -fmean(trial["scores"].values())):
@@ -57,21 +107,12 @@ def trials_table(path: Path) -> str:
     return table(["Algorithm", "Seed", "Mean", *TUNING_TASKS, "CPU s", "Changed"], rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algo", choices=OURS, help="without it, the trials are only listed")
-    parser.add_argument("--hyperparams", nargs="+", action="extend", type=override, default=[], metavar="KEY:VALUE")
-    parser.add_argument("--seed", type=int, default=FIRST_SEED, help=f"{FIRST_SEED} or more")
-    parser.add_argument("--jobs", type=positive, default=1, help="runs at a time, one thread each (default: 1)")
-    parser.add_argument("--trials", type=Path, default=ROOT / "benchmarks/searches/dm_control.jsonl")
-    args = parser.parse_args()
-    if args.seed < FIRST_SEED:
-        parser.error(f"seeds below {FIRST_SEED} are for reported runs")
-    if args.algo:
-        trial = run_trial(args.algo, dict(args.hyperparams), args.seed, args.jobs)
-        with args.trials.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(trial) + "\n")
-    print(trials_table(args.trials))
+def main(argv: list[str] | None = None) -> None:
+    args = make_parser().parse_args(argv)
+    try:
+        args.action(args)
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":

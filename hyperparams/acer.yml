@@ -1,12 +1,23 @@
 # Settings for ACER. docs/results.md has the scores. A -v4 entry is an alias of the -v5 one, which was trained.
 
-default: &default
+# For an env that has no entry: see docs/defaults.md.
+default:
   policy: MlpPolicy
-  n_envs: 8
+  n_envs: 16
   n_timesteps: 1000000
   norm_obs: true
   norm_reward: true
-  learning_rate: lin_1e-3
+  n_steps: 8
+  n_replay_segments: 32
+  replay_ratio: 2
+  buffer_size: 100000
+  learning_rate: lin_0.002
+  alpha: 0.995
+  correction_term: 1
+  n_sdn_samples: 2
+  use_q_opc: false
+  bound_coef: 0.1
+  policy_kwargs: dict(activation_fn=nn.ReLU,relative_std=0.7)
 
 # Trained on Pong: see docs/acer.md. The buffer takes 1.6 GB.
 atari:
@@ -23,16 +34,22 @@ atari:
   learning_starts: 10000
 
 CartPole-v1:
-  <<: *default
+  <<: &shared  # the tuned entries all start from this
+    policy: MlpPolicy
+    n_envs: 8
+    n_timesteps: 1000000
+    norm_obs: true
+    norm_reward: true
+    learning_rate: lin_1e-3
   n_timesteps: 100000
 
 Acrobot-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 150000
   ent_coef: 0.0
 
 Pendulum-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 80000
   n_steps: 10
   gamma: 0.95
@@ -41,7 +58,7 @@ Pendulum-v1:
   policy_kwargs: dict(log_std_init=-0.2)
 
 LunarLander-v3:
-  <<: *default
+  <<: *shared
   n_envs: 16
   n_timesteps: 995000
   n_steps: 80
@@ -54,7 +71,7 @@ LunarLander-v3:
 
 # Random actions find the goal most often at full throttle, so σ is far wider than the actions' range.
 MountainCarContinuous-v0:
-  <<: *default
+  <<: *shared
   n_envs: 32
   n_timesteps: 600000
   n_steps: 50
@@ -64,7 +81,7 @@ MountainCarContinuous-v0:
   policy_kwargs: dict(log_std_init=1.5, activation_fn=nn.Tanh)
 
 HalfCheetah-v5: &half_cheetah
-  <<: *default
+  <<: *shared
   n_envs: 16
   n_steps: 8
   gamma: 0.98
@@ -80,12 +97,12 @@ HalfCheetah-v5: &half_cheetah
 HalfCheetah-v4: *half_cheetah
 
 Hopper-v5: &hopper
-  <<: *default
+  <<: *shared
   policy_kwargs: dict(log_std_init=-0.9)
 Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
-  <<: *default
+  <<: *shared
   gamma: 0.99
   correction_term: 5
   delta: 0.1
@@ -95,7 +112,7 @@ Walker2d-v5: &walker2d
 Walker2d-v4: *walker2d
 
 CartPoleNoVel-v1: &memory
-  <<: *default
+  <<: *shared
   policy: MlpLstmPolicy
   n_timesteps: 200000
   learning_rate: lin_3e-3

@@ -1,13 +1,21 @@
 # Settings for PPO. An env that has no entry here gets its entry in RL Zoo's ppo.yml, and so does Atari.
 # docs/results.md has the scores.
 
-# SB3's settings, with normalised observations. Eight envs share SB3's rollout of 2048 steps, which is faster.
+# For an env that has no entry: see docs/defaults.md.
 default:
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 1000000
   norm_obs: true
-  n_steps: 256
+  norm_reward: true
+  n_steps: 512
+  batch_size: 256
+  n_epochs: 8
+  learning_rate: lin_0.0015
+  clip_range: 0.25
+  ent_coef: 0.01
+  bound_coef: 0.1
+  policy_kwargs: dict(activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 
 InvertedDoublePendulum-v5: &mujoco
   policy: MlpPolicy

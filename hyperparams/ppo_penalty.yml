@@ -1,15 +1,21 @@
 # Settings for PPOPenalty. docs/results.md has the scores. A -v4 entry is an alias of the -v5 one, which was trained.
 
-default: &default
+# For an env that has no entry: see docs/defaults.md.
+default:
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 1000000
   norm_obs: true
   norm_reward: true
-  n_steps: 256
-  batch_size: 64
-  learning_rate: lin_0.0005
-  target_kl: lin_0.02
+  n_steps: 512
+  batch_size: 256
+  n_epochs: 8
+  learning_rate: lin_0.0015
+  target_kl: lin_0.04_to_0.005
+  recompute_advantage: true
+  ent_coef: 0.01
+  bound_coef: 0.1
+  policy_kwargs: dict(activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 
 # Only tried briefly.
 atari:
@@ -28,7 +34,16 @@ atari:
   early_stop_kl: 0.01  # a new CNN hardly moves, so β is near its floor when it starts to learn
 
 CartPole-v1:
-  <<: *default
+  <<: &shared  # the tuned entries all start from this
+    policy: MlpPolicy
+    n_envs: 8
+    n_timesteps: 1000000
+    norm_obs: true
+    norm_reward: true
+    n_steps: 256
+    batch_size: 64
+    learning_rate: lin_0.0005
+    target_kl: lin_0.02
   n_timesteps: 100000
   batch_size: 256
   learning_rate: lin_0.001
@@ -36,13 +51,13 @@ CartPole-v1:
   normalize_advantage: false  # once no episode fails the advantages are noise, which this would scale up
 
 Acrobot-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 150000
   batch_size: 128
   learning_rate: lin_0.001
 
 Pendulum-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 200000
   n_steps: 400
   batch_size: 200
@@ -52,13 +67,13 @@ Pendulum-v1:
   target_kl: lin_0.015
 
 MountainCarContinuous-v0:
-  <<: *default
+  <<: *shared
   n_timesteps: 100000
   use_sde: true
   policy_kwargs: dict(log_std_init=-1)
 
 LunarLander-v3:
-  <<: *default
+  <<: *shared
   n_envs: 16
   n_timesteps: 995000
   batch_size: 256
@@ -69,7 +84,7 @@ LunarLander-v3:
   policy_kwargs: dict(net_arch=dict(pi=[64,64],vf=[128,128]))
 
 HalfCheetah-v5: &halfcheetah
-  <<: *default
+  <<: *shared
   n_steps: 512
   batch_size: 128
   n_epochs: 10
@@ -83,7 +98,7 @@ HalfCheetah-v5: &halfcheetah
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper
-  <<: *default
+  <<: *shared
   n_steps: 512
   batch_size: 512
   gamma: 0.99
@@ -94,7 +109,7 @@ Hopper-v5: &hopper
 Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
-  <<: *default
+  <<: *shared
   n_steps: 512
   batch_size: 256
   n_epochs: 10
@@ -106,7 +121,7 @@ Walker2d-v5: &walker2d
 Walker2d-v4: *walker2d
 
 Ant-v5: &ant
-  <<: *default
+  <<: *shared
   n_steps: 128
   batch_size: 256
   n_epochs: 6
@@ -119,7 +134,7 @@ Ant-v5: &ant
 Ant-v4: *ant
 
 Swimmer-v5: &swimmer
-  <<: *default
+  <<: *shared
   n_steps: 500
   batch_size: 500
   n_epochs: 6
@@ -131,7 +146,7 @@ Swimmer-v5: &swimmer
 Swimmer-v4: *swimmer
 
 Humanoid-v5: &humanoid
-  <<: *default
+  <<: *shared
   n_steps: 64
   batch_size: 512
   n_epochs: 4

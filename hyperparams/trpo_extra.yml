@@ -1,13 +1,22 @@
 # Settings for TRPO. docs/results.md has the scores. A -v4 entry is an alias of the -v5 one, which was trained.
 
-default: &default
+# For an env that has no entry: see docs/defaults.md.
+default:
   policy: MlpPolicy
   n_envs: 8
   n_timesteps: 1000000
   norm_obs: true
   norm_reward: true
   n_steps: 256
-  target_kl: lin_0.04
+  batch_size: 256
+  gae_lambda: 0.93
+  learning_rate: lin_0.002
+  n_critic_updates: 6
+  target_kl: lin_0.1
+  cg_damping: 0.3
+  ent_coef: 0.01
+  bound_coef: 0.1
+  policy_kwargs: dict(activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 
 # Only tried briefly.
 atari:
@@ -28,29 +37,36 @@ atari:
   policy_kwargs: dict(share_features_extractor=False)
 
 CartPole-v1:
-  <<: *default
+  <<: &shared  # the tuned entries all start from this
+    policy: MlpPolicy
+    n_envs: 8
+    n_timesteps: 1000000
+    norm_obs: true
+    norm_reward: true
+    n_steps: 256
+    target_kl: lin_0.04
   n_timesteps: 60000
   n_steps: 128
   target_kl: lin_0.02
 
 Acrobot-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 150000
 
 Pendulum-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 200000
   n_steps: 200
   gamma: 0.9
 
 MountainCarContinuous-v0:
-  <<: *default
+  <<: *shared
   n_timesteps: 100000
   use_sde: true
   policy_kwargs: dict(log_std_init=-1)
 
 LunarLander-v3:
-  <<: *default
+  <<: *shared
   n_envs: 16
   n_timesteps: 995000
   gamma: 0.99
@@ -59,7 +75,7 @@ LunarLander-v3:
   n_critic_updates: 5
 
 HalfCheetah-v5: &halfcheetah
-  <<: *default
+  <<: *shared
   batch_size: 256
   gamma: 0.98
   gae_lambda: 0.9
@@ -71,7 +87,7 @@ HalfCheetah-v5: &halfcheetah
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper
-  <<: *default
+  <<: *shared
   n_steps: 512
   cg_max_steps: 20
   gamma: 0.993
@@ -80,7 +96,7 @@ Hopper-v5: &hopper
 Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
-  <<: *default
+  <<: *shared
   n_steps: 512
   cg_max_steps: 20
   target_kl: lin_0.08
@@ -88,7 +104,7 @@ Walker2d-v5: &walker2d
 Walker2d-v4: *walker2d
 
 Ant-v5: &ant
-  <<: *default
+  <<: *shared
   n_steps: 128
   batch_size: 256
   gamma: 0.98
@@ -101,7 +117,7 @@ Ant-v5: &ant
 Ant-v4: *ant
 
 Swimmer-v5: &swimmer
-  <<: *default
+  <<: *shared
   n_steps: 500
   batch_size: 500
   gamma: 0.9999
@@ -113,7 +129,7 @@ Swimmer-v5: &swimmer
 Swimmer-v4: *swimmer
 
 Humanoid-v5: &humanoid
-  <<: *default
+  <<: *shared
   n_steps: 128
   batch_size: 256
   gamma: 0.98
@@ -126,7 +142,7 @@ Humanoid-v5: &humanoid
 Humanoid-v4: *humanoid
 
 CartPoleNoVel-v1: &memory
-  <<: *default
+  <<: *shared
   policy: MlpLstmPolicy
   n_envs: 16
   n_timesteps: 290000

@@ -16,6 +16,10 @@ from sb3_extra.zoo._catalog import CLASS_NAMES, borrowed_configs, shipped_config
 Record = dict[str, Any]
 #: Entries for RL Zoo's own algorithms, on tasks that its files lack.
 _PEERS = Path(__file__).resolve().parent.parent / "peers"
+#: The label of a run that has the ``default`` entry, even on a task with an entry of its own.
+UNTUNED = "untuned"
+#: The start of the label of a run that has SB3's default arguments.
+SB3_DEFAULTS = "sb3-defaults"
 _OWN_NORMALIZATION = ("norm_obs", "norm_reward")
 
 
@@ -50,20 +54,26 @@ class Run:
         return results / self.algo / f"{name}.json"
 
     def _entry_names(self) -> list[str]:
+        if self.label == UNTUNED:
+            return ["default"]
         return [self.env, "atari" if re.search("^ALE/|NoFrameskip-", self.env) else "default"]
 
     def config_file(self) -> Path:
         """Return the file that has the run's entry."""
-        files = config_files(self.algo)
+        files = [_PEERS / "sb3_defaults.yml"] if self.label.startswith(SB3_DEFAULTS) else config_files(self.algo)
         return next((file for name in self._entry_names() for file in files if name in _entries(file)), files[0])
 
-    def config(self, file: Path | None = None) -> dict[str, Any]:
-        """Return the entry that RL Zoo picks from ``file`` (by default the shipped one), with the overrides applied."""
+    def entry(self, file: Path | None = None) -> dict[str, Any]:
+        """Return the run's entry in ``file``, by default the shipped one."""
         entries = _entries(file := file or self.config_file())
         entry = next((entries[name] for name in self._entry_names() if name in entries), None)
         if entry is None:
             raise BenchmarkError(f"{file.name} has no entry for {self.env}")
-        return plain({**entry, **self.overrides})
+        return entry
+
+    def config(self, file: Path | None = None) -> dict[str, Any]:
+        """Return that entry with the overrides applied."""
+        return plain({**self.entry(file), **self.overrides})
 
 
 def config_files(algo: str) -> list[Path]:

@@ -12,6 +12,8 @@ from pathlib import Path
 from statistics import pstdev
 from typing import TYPE_CHECKING
 
+import yaml
+
 import sb3_extra
 from benchmarks._commit import commit
 from sb3_extra.zoo import register
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from sb3_extra.zoo._study.runs import RunResult
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-PACKAGES = ["stable_baselines3", "sb3_contrib", "rl_zoo3", "torch", "numpy", "gymnasium", "mujoco", "box2d"]
+PACKAGES = ["stable_baselines3", "sb3_contrib", "rl_zoo3", "torch", "numpy", "gymnasium", "mujoco", "box2d", "envpool"]
 
 
 def training_flags(run: Run, config_file: Path) -> tuple[str, ...]:
@@ -93,7 +95,7 @@ def run_all(runs: Iterable[Run], results: Path, jobs: int, eval_episodes: int) -
         for number, run in enumerate(waiting):
             (folder := Path(scratch, str(number))).mkdir()
             # A copy, so that the record stays true if the shipped file is edited meanwhile.
-            config = Path(shutil.copy(run.config_file(), folder))
+            (config := folder / "config.yml").write_text(yaml.safe_dump({"default": run.entry()}), encoding="utf-8")
             spec = RunSpec(run.algo, run.env, run.seed, folder, training_flags(run, config), eval_episodes)
             plan[spec] = run, config
         with closing(Runner(jobs, tell=lambda line: None)) as runner:

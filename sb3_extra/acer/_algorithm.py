@@ -79,6 +79,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
     :param alpha: The share of its weights that the average policy keeps at each update.
     :param q_coef: The weight of the critic's loss.
     :param ent_coef: The weight of the entropy bonus, or a schedule.
+    :param bound_coef: The weight of a penalty on actions far outside a Box's bounds, which the env would clip.
     :param max_grad_norm: The gradient is clipped to this norm.
     :param use_q_opc: Whether the policy's gradient uses Q_opc and not Retrace. No effect on Discrete actions.
     :param n_sdn_samples: Actions sampled by the stochastic dueling network. No effect on Discrete actions.
@@ -143,6 +144,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
         alpha: float = 0.99,
         q_coef: float = 0.5,
         ent_coef: float | Schedule = 0.01,
+        bound_coef: float = 0.0,
         max_grad_norm: float = 10.0,
         use_q_opc: bool = True,
         n_sdn_samples: int = 5,
@@ -173,6 +175,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
             gamma=gamma,
             gae_lambda=1.0,
             ent_coef=ent_coef,
+            bound_coef=bound_coef,
             vf_coef=0.0,
             max_grad_norm=max_grad_norm,
             use_sde=False,
@@ -254,6 +257,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
             rng=self._rng,
             n_sdn_samples=self.n_sdn_samples,
             use_q_opc=self.use_q_opc,
+            bound_coef=0.0 if self._penalized_layout() is None else self.bound_coef,
             log_std=None if log_std is None else log_std.data,
             learn_std=self.learn_std and log_std is not None and log_std.requires_grad,
         )

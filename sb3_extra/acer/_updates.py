@@ -27,6 +27,7 @@ from sb3_extra.acer._equations import (
 )
 from sb3_extra.acer._transitions import Transitions
 from sb3_extra.data.actions import ActionLayout
+from sb3_extra.data.bounds import bound_penalty
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.networks.backend import Backend
 from sb3_extra.networks.distributions import Categorical, Distribution, row_sums
@@ -183,6 +184,7 @@ class DuelingUpdate(Update):
     rng: np.random.Generator
     n_sdn_samples: int
     use_q_opc: bool
+    bound_coef: float
     #: The log σ of the amounts, or None if there are only choices.
     log_std: Any
     #: If not, σ stays as it is.
@@ -225,11 +227,15 @@ class DuelingUpdate(Update):
         q_ret = retrace(batch.rewards, q, next_values, traces, continues, self.gamma)
         returns = retrace(batch.rewards, q, next_values, None, continues, self.gamma) if self.use_q_opc else q_ret
 
+        taken_advantages = returns - values
+        if self.bound_coef:
+            fresh_advantages -= bound_penalty(self.layout, actions[-1], taken_advantages, self.bound_coef)
+            taken_advantages -= bound_penalty(self.layout, actions[0], taken_advantages, self.bound_coef)
         direction = sampled_direction(
             policy,
             behaviour,
             batch.inputs.actions,
-            returns - values,
+            taken_advantages,
             actions[-1],
             fresh_advantages,
             self.correction_term,

@@ -24,8 +24,9 @@ from sb3_extra.common.arguments import FLAG, FRACTION, MAPPING, NON_NEGATIVE, Ru
 from sb3_extra.common.extra_loss import has_extra_loss
 from sb3_extra.common.locals import Locals, step_locals
 from sb3_extra.common.policies import POLICY_ALIASES, ExtraPolicy
-from sb3_extra.data.actions import choice_sizes
+from sb3_extra.data.actions import ActionLayout, choice_sizes
 from sb3_extra.data.batch import Batch, in_sequences
+from sb3_extra.data.bounds import bound_penalty
 from sb3_extra.data.inputs import Inputs, map_arrays
 from sb3_extra.data.normalization import RewardScaler
 from sb3_extra.data.rollout import Decision, Rollout
@@ -70,6 +71,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         "ent_coef": real(-math.inf, ends="()"),
         "vf_coef": NON_NEGATIVE,
         "max_grad_norm": real(0, ends="(]"),
+        "bound_coef": NON_NEGATIVE,
         "use_sde": FLAG,
         "sde_sample_freq": integer(-1),
         "rollout_buffer_kwargs": MAPPING,
@@ -100,6 +102,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         fast_path: bool,
         use_sde: bool,
         sequence_length: int | None = None,
+        bound_coef: float = 0.0,
         **kwargs: Any,
     ) -> None:
         # ``use_sde`` is held back from SB3's own check, which does not name the argument.
@@ -111,6 +114,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self.use_masking = use_masking
         self.fast_path = fast_path
         self.sequence_length = sequence_length
+        self.bound_coef = bound_coef
         self._reward_scaler = RewardScaler()
 
     def _check_arguments(self) -> None:
@@ -251,6 +255,11 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
                     f"{name}=True cannot be honoured: {type(self).__name__}.collect_rollouts does not call the one "
                     "that it overrides, which keeps the statistics. Call that one, or use VecNormalize"
                 )
+        if self._penalized_layout() is not None:
+            raise ValueError(
+                f"bound_coef={self.bound_coef} cannot be honoured: {type(self).__name__}.collect_rollouts does not "
+                "call the one that it overrides, which applies the penalty. Call that one, or pass bound_coef=0"
+            )
 
     # Collecting a rollout
 
@@ -312,8 +321,18 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         rollout.release_steps()
         rollout.last_values = self._state_values(rollout.last)
         buffers.compute_advantages(buffer, rollout.last_values, rollout.dones[-1])
+        if (layout := self._penalized_layout()) is not None:  # after the returns, so the critic does not learn it
+            penalty = bound_penalty(layout, rollout.decisions.actions, buffer.advantages, self.bound_coef)
+            buffer.advantages -= penalty.reshape(buffer.advantages.shape)
         self._show_last_step(rollout, callback, shown)
         return rollout
+
+    def _penalized_layout(self) -> ActionLayout | None:
+        """The actions' layout, if ``bound_coef`` applies. Choices and squashed actions cannot leave their bounds."""
+        if not self.bound_coef or self.policy.squash_output:
+            return None
+        layout = ActionLayout(self.action_space)
+        return layout if layout.n_amounts else None
 
     def _take_steps(
         self, rollout: Rollout, writer: buffers.BufferWriter, stepper: Stepper, callback: BaseCallback, shown: Locals

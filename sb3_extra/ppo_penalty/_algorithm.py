@@ -42,6 +42,7 @@ class PPOPenalty(ProximalAlgorithm):
     :param normalize_advantage: Whether to standardise the advantages in each minibatch.
     :param recompute_advantage: Whether each epoch estimates advantages and returns anew, with the critic as it is then.
     :param ent_coef: The weight of the entropy bonus.
+    :param bound_coef: The weight of a penalty on actions far outside a Box's bounds, which the env would clip.
     :param vf_coef: The weight of the value loss.
     :param max_grad_norm: The gradient is clipped to this norm.
     :param use_sde: Whether to explore with gSDE.
@@ -95,6 +96,7 @@ class PPOPenalty(ProximalAlgorithm):
         normalize_advantage: bool = True,
         recompute_advantage: bool = False,
         ent_coef: float = 0.0,
+        bound_coef: float = 0.0,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,
         use_sde: bool = False,
@@ -127,6 +129,7 @@ class PPOPenalty(ProximalAlgorithm):
             gamma=gamma,
             gae_lambda=gae_lambda,
             ent_coef=ent_coef,
+            bound_coef=bound_coef,
             vf_coef=vf_coef,
             max_grad_norm=max_grad_norm,
             use_sde=use_sde,

@@ -94,10 +94,10 @@ def _model_to_version_2(algorithm: str | None, attributes: dict[str, Any]) -> No
 
 
 def _model_to_version_3(algorithm: str | None, attributes: dict[str, Any], members: dict[str, bytes]) -> dict[str, Any]:
-    """Version 3 brought normalisation, and a stamp that describes the policy."""
+    """Version 3 brought normalisation, ``bound_coef``, and a stamp that describes the policy."""
     _add_missing(attributes, norm_obs=False, _initial_weights=None)
     if algorithm != "DeepGA":
-        _add_missing(attributes, norm_reward=False)
+        _add_missing(attributes, norm_reward=False, bound_coef=0.0)
     if algorithm == "PPOPenalty":
         _add_missing(attributes, recompute_advantage=False)
     if algorithm == "ACKTR":

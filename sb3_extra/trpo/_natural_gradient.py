@@ -37,6 +37,7 @@ class SharedArguments(TypedDict, total=False):
     cg_damping: float
     sub_sampling_factor: int
     ent_coef: float
+    bound_coef: float
     normalize_advantage: bool
     critic_update: str
     n_critic_updates: int
@@ -90,6 +91,7 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
     :param sub_sampling_factor: Estimate the Fisher matrix on one transition in this many. The gradient and the KL
         check always use all.
     :param ent_coef: The weight of the entropy bonus.
+    :param bound_coef: The weight of a penalty on actions far outside a Box's bounds, which the env would clip.
     :param normalize_advantage: Whether to standardise the advantages.
     :param critic_update: "adam" for the policy's optimiser, or "trust_region" for the GAE paper's update.
     :param n_critic_updates: The critic's epochs, or its trust-region steps, per rollout.
@@ -141,6 +143,7 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
         cg_damping: float = 0.1,
         sub_sampling_factor: int = 1,
         ent_coef: float = 0.0,
+        bound_coef: float = 0.0,
         normalize_advantage: bool = True,
         critic_update: str = "adam",
         n_critic_updates: int = 10,
@@ -175,6 +178,7 @@ class NaturalGradientAlgorithm(ExtraOnPolicyAlgorithm):
             gamma=gamma,
             gae_lambda=gae_lambda,
             ent_coef=ent_coef,
+            bound_coef=bound_coef,
             vf_coef=0.0,
             max_grad_norm=math.inf,
             use_sde=use_sde,

@@ -19,6 +19,7 @@ from typing_extensions import Unpack
 from sb3_extra.common import buffers
 from sb3_extra.common.arguments import Rule, inherits_arguments, integer
 from sb3_extra.data.batch import Batch
+from sb3_extra.data.bounds import bound_penalty
 from sb3_extra.data.inputs import Inputs, join
 from sb3_extra.data.rollout import Decision, Rollout, merge_leading
 from sb3_extra.networks.custom import CustomBackend
@@ -131,6 +132,9 @@ class VineTRPO(TRPO):
         actions, log_proposal, returns = (np.concatenate(part, axis=1) for part in zip(*branches, strict=True))
         counts = np.isfinite(log_proposal)
         advantages = returns - returns.mean(axis=0, where=counts)
+        if (layout := self._penalized_layout()) is not None:
+            penalty = bound_penalty(layout, merge_leading(actions), advantages[counts], self.bound_coef)
+            advantages -= penalty.reshape(advantages.shape)
         if self.normalize_advantage:
             advantages /= advantages.std(where=counts) + 1e-8
         return Vine(rows[times].ravel(), actions, log_proposal, advantages)

@@ -7,18 +7,21 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_extra.data.masks import MASK_KEY
-from sb3_extra.zoo._catalog import is_ours
+from sb3_extra.data.spaces import space_parts
+from sb3_extra.zoo._catalog import built_in_name, is_ours
 from sb3_extra.zoo._config.settings import wrappers_of
 from sb3_extra.zoo._rl_zoo import ALGOS
 
 # The least that SB3's NatureCNN takes.
 _SMALLEST_IMAGE = 36
+# These entries' rates suit a small MLP, and are several times what a CNN is usually given.
+_CNN_RATES = {"ppo_extra": "lin_0.0003", "ppo_penalty": "lin_0.0003", "acer": "lin_0.0007"}
 _FLATTEN = "gymnasium.wrappers.FlattenObservation"
 _FLATTEN_PARTS = "sb3_extra.zoo.wrappers.FlattenParts"
 
 
 def fitted(algo: str, settings: dict[str, Any], space: spaces.Space) -> dict[str, Any]:
-    """Return the keys to change: the policy that fits, and a wrapper that flattens what no policy takes."""
+    """Return the keys to change: the policy, its learning rate, and a wrapper that flattens what no policy takes."""
     if not (is_ours(algo) or _has_parts(space)):
         return {}  # Zoo's own algorithms train on these as they are, and must do so here.
     changes: dict[str, Any] = {}
@@ -42,6 +45,8 @@ def fitted(algo: str, settings: dict[str, Any], space: spaces.Space) -> dict[str
         changes["policy"] = policy.replace("Mlp", "MultiInput")
     elif _needs_cnn(space):
         changes["policy"] = policy.replace("Mlp", "Cnn")
+    if any(map(_needs_cnn, space_parts(space).values())) and (rate := _CNN_RATES.get(built_in_name(algo))):
+        changes["learning_rate"] = rate
     return changes
 
 

@@ -49,7 +49,7 @@ def find_entry(algo: str, env_id: str, conf_file: str | None = None, settings: C
     entry = read_entry(source, names, settings)
     is_the_users = is_ours(algo) and Path(source) == zoo_config(parent)  # It can only be in a Zoo checkout.
     if entry.name == "default" and not is_the_users:
-        entry.open_keys = frozenset({"policy", "norm_obs"})
+        entry.open_keys = frozenset({"policy", "norm_obs", "learning_rate"})
     return entry
 
 
