@@ -229,8 +229,10 @@ class DuelingUpdate(Update):
 
         taken_advantages = returns - values
         if self.bound_coef:
-            fresh_advantages -= bound_penalty(self.layout, actions[-1], taken_advantages, self.bound_coef)
-            taken_advantages -= bound_penalty(self.layout, actions[0], taken_advantages, self.bound_coef)
+            both = np.concatenate((actions[0], actions[-1]))
+            penalty = bound_penalty(self.layout, both, taken_advantages, self.bound_coef)
+            taken_advantages -= penalty[:size]
+            fresh_advantages -= penalty[size:]
         direction = sampled_direction(
             policy,
             behaviour,

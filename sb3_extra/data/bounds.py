@@ -26,5 +26,11 @@ def overshoot(layout: ActionLayout, actions: np.ndarray) -> np.ndarray:
 
 
 def bound_penalty(layout: ActionLayout, actions: np.ndarray, advantages: np.ndarray, coef: float) -> np.ndarray:
-    """Return what to take off each action's advantage. It is in units of their deviation, so rewards may have any."""
-    return (coef * advantages.std(dtype=np.float64) * overshoot(layout, actions)).astype(np.float32)
+    """
+    Return what to take off each action's advantage.
+
+    It is in units of the advantages' deviation, so rewards may have any scale. Like them it has a mean of zero, as an
+    offset would only add noise to the gradient.
+    """
+    excess = overshoot(layout, actions)
+    return (coef * advantages.std(dtype=np.float64) * (excess - excess.mean())).astype(np.float32)

@@ -133,7 +133,8 @@ class VineTRPO(TRPO):
         counts = np.isfinite(log_proposal)
         advantages = returns - returns.mean(axis=0, where=counts)
         if (layout := self._penalized_layout()) is not None:
-            penalty = bound_penalty(layout, merge_leading(actions), advantages[counts], self.bound_coef)
+            # In the trunk's unit: branches whose actions are all clipped alike have no spread of their own.
+            penalty = bound_penalty(layout, merge_leading(actions), self.rollout_buffer.advantages, self.bound_coef)
             advantages -= penalty.reshape(advantages.shape)
         if self.normalize_advantage:
             advantages /= advantages.std(where=counts) + 1e-8

@@ -75,9 +75,7 @@ CHANGES = {
     "gae_lambda": Change(0.95, 0.5),
     "normalize_advantage": Change(True, False, ent_coef=0.5),
     "ent_coef": Change(0.0, 0.5, learn_std=True),
-    "bound_coef": Change(
-        0.0, 1.0, env={"action_space": spaces.Box(-0.3, 0.3, (2,))}, policy_kwargs={"log_std_init": 0}
-    ),
+    "bound_coef": Change(0.0, 1.0, env={"action_space": spaces.Box(-0.3, 0.3, (2,))}),
     "ACER.bound_coef": Change(0.0, 1.0, policy_kwargs={"relative_std": 2}),
     "vf_coef": Change(0.5, 0.0),
     "max_grad_norm": Change(100.0, 1e-3),
