@@ -31,6 +31,7 @@ nav:
   - How to:
       - Come from SB3: from_sb3.md
       - Train on your own env: runs.md
+      - Choose settings without tuning: defaults.md
       - Tune and compare: studies.md
       - Normalise observations and rewards: normalization.md
       - Use Tuple and Dict actions: actions.md

@@ -16,7 +16,7 @@ default:
   correction_term: 1
   n_sdn_samples: 2
   use_q_opc: false
-  ent_coef: lin_0.08
+  ent_coef: lin_0.035
   bound_coef: 0.1
   policy_kwargs: dict(activation_fn=nn.ReLU,relative_std=0.7)
 

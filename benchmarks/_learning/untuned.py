@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_extra.zoo._config.defaults import FOR_TABLES
 from sb3_extra.zoo._markdown import table
 from sb3_extra.zoo._study.statistics import N_RESAMPLES, Estimate, interquartile_mean
 
@@ -48,7 +49,13 @@ class Contender(NamedTuple):
     overrides: dict[str, str]
 
     def run(self, env: str, seed: int) -> Run:
-        return Run(self.algo, env, seed, self.label, {**(ON_ENVPOOL if env in DM_CONTROL else {}), **self.overrides})
+        return Run(self.algo, env, seed, self.label, {**self._for_spaces(env), **self.overrides})
+
+    def _for_spaces(self, env: str) -> dict[str, str]:
+        """The command fits only a shipped file to an env's spaces, and a run has a copy of its entry."""
+        if env == "Taxi-v4":
+            return {key: str(value) for key, value in FOR_TABLES.get(self.algo, {}).items()}
+        return ON_ENVPOOL if env in DM_CONTROL else {}
 
 
 CONTENDERS = {

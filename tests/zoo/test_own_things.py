@@ -64,6 +64,9 @@ def test_the_default_entry_fits_the_observations(command, showing, algo, name):
     command(f"train --algo {algo} {showing(space)} -n 16 --verbose 0 -params n_envs:1 {small}")
     assert saved_config(algo, env="Show-v0")["policy"] == policy
     model = final_model(algo, env="Show-v0")
+    if algo == "ppo_penalty":
+        has_cnn = name in ("image", "dict", "two sizes")
+        assert model.lr_schedule(1) == (0.0003 if has_cnn else 0.0015)
     assert list(getattr(getattr(model.policy, "obs_normalizer", None), "shapes", [])) == normalized
     assert algo == "deep_ga" or model.norm_reward
     assert not list(run_folder(algo, env="Show-v0").glob("*/*.pkl"))
@@ -86,6 +89,23 @@ def test_a_model_keeps_its_kind_of_normalisation_under_i(command):
     assert [saved_config("acer", 2)[key] for key in ("normalize", "norm_obs", "norm_reward")] == [True, None, None]
 
 
+@pytest.mark.parametrize(
+    ("observed", "acted", "ent_coef"),
+    [
+        (spaces.Discrete(3), spaces.Discrete(2), 0.25),
+        (spaces.Discrete(3), VECTOR, 0.01),
+        (VECTOR, spaces.Discrete(2), 0.01),
+    ],
+)
+def test_trpo_explores_more_only_where_states_and_actions_are_both_discrete(
+    command, showing, monkeypatch, observed, acted, ent_coef
+):
+    monkeypatch.setattr(Showing, "action_space", acted)
+    command(f"train --algo trpo_extra {showing(observed)} -n 1 -params n_envs:1 n_steps:2 cg_damping:0.5")
+    model = final_model("trpo_extra", env="Show-v0")
+    assert (model.ent_coef, model.cg_damping) == (ent_coef, 0.5)
+
+
 def test_a_part_that_no_policy_reads_is_named(refusal, showing):
     flags = showing(spaces.Dict(place=VECTOR, mission=spaces.Text(5)))
     assert "observation['mission'] is a Text" in refusal(f"train --algo ppo_penalty {flags}")
@@ -94,6 +114,8 @@ def test_a_part_that_no_policy_reads_is_named(refusal, showing):
 def test_what_the_user_chose_is_not_fitted(command, showing):
     command(f"train --algo ppo_penalty {showing(IMAGE)} -n 1 -params n_envs:1 n_steps:2 policy:MlpPolicy")
     assert saved_config("ppo_penalty", env="Show-v0")["policy"] == "MlpPolicy"
+    command(f"train --algo ppo_penalty {showing(IMAGE)} -n 1 -params n_envs:1 n_steps:2 learning_rate:0.02")
+    assert final_model("ppo_penalty", 2, env="Show-v0").lr_schedule(1) == 0.02
 
 
 def test_an_env_a_config_and_schedules_in_the_current_folder(command, refusal, monkeypatch):

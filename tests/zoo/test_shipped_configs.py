@@ -1,7 +1,9 @@
 """The files in hyperparams/."""
 
 import argparse
+import inspect
 import json
+import re
 
 import pytest
 import yaml
@@ -41,9 +43,38 @@ def test_every_entry_has_been_trained_or_is_an_alias_of_one_that_has(algo):
     trained += [
         records.plain({key: trial[key] for key in trial.keys() - {"score", "seed", "commit"}}) for trial in scored
     ]
+    on_dm_control = map(json.loads, (ROOT / "benchmarks/searches/dm_control.jsonl").read_bytes().splitlines())
+    trained += [
+        {key: value for key, value in trial["config"].items() if key != "batched"} | {"policy": "MlpPolicy"}
+        for trial in on_dm_control
+        if trial["algo"] == algo
+    ]
     untrained = [
         name
         for name, entry in FILES[algo].items()
         if not any(records.stands_for(each, records.plain(entry)) for each in trained)
     ]
     assert set(untrained) <= {"atari"}  # benchmarks/atari_trials.py runs those, for fewer steps
+
+
+@pytest.fixture(scope="module")
+def documented_models():
+    (code,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/defaults.md").read_text("utf-8"), re.S | re.M)
+    exec(code, names := {})
+    return names
+
+
+@pytest.mark.parametrize("algo", ["ppo_extra", "ppo_penalty", "trpo_extra", "acer"])
+def test_the_manuals_python_call_is_the_default_entry(algo, documented_models):
+    from rl_zoo3.exp_manager import ExperimentManager
+
+    def settings(model):
+        names = {"n_envs", "policy_class", *inspect.signature(type(model)).parameters} - {"policy", "env", "device"}
+        values = {name: getattr(model, name) for name in names - {"seed", "tensorboard_log"} if hasattr(model, name)}
+        is_schedule = {name for name, value in values.items() if callable(value) and not isinstance(value, type)}
+        return values | {name: [values[name](left) for left in (1, 0.3, 0)] for name in is_schedule}
+
+    manager = ExperimentManager(argparse.Namespace(), algo, STAND_INS["default"], "logs", eval_freq=-1, verbose=0)
+    shipped, _ = manager.setup_experiment()
+    shipped.env.close()
+    assert settings(documented_models[algo]) == settings(shipped)

@@ -1,4 +1,4 @@
-"""Fit a shipped ``default`` entry, written for flat vectors, to the observations that an env really has."""
+"""Fit a shipped ``default`` entry, written for flat vectors, to the spaces that an env really has."""
 
 from typing import Any
 
@@ -14,16 +14,35 @@ from sb3_extra.zoo._rl_zoo import ALGOS
 
 # The least that SB3's NatureCNN takes.
 _SMALLEST_IMAGE = 36
-# These entries' rates suit a small MLP, and are several times what a CNN is usually given.
-_CNN_RATES = {"ppo_extra": "lin_0.0003", "ppo_penalty": "lin_0.0003", "acer": "lin_0.0007"}
+#: These entries' rates suit a small MLP, and are several times what a CNN is usually given.
+FOR_CNNS = {
+    "ppo_extra": {"learning_rate": "lin_0.0003"},
+    "ppo_penalty": {"learning_rate": "lin_0.0003"},
+    "acer": {"learning_rate": "lin_0.0007"},
+}
+#: For Discrete states and actions. Each state has weights of its own that few rows move, and the entry's damping
+#: would hold those still. The policy would then drop an action everywhere because it is bad in most states.
+FOR_TABLES = {"trpo_extra": {"cg_damping": 0.001, "cg_max_steps": 20, "ent_coef": 0.25, "target_kl": "lin_0.03"}}
+#: What ``fitted`` may change in an entry, unless the user has set it.
+OPEN_KEYS = frozenset({"policy", "norm_obs"}).union(*FOR_CNNS.values(), *FOR_TABLES.values())
 _FLATTEN = "gymnasium.wrappers.FlattenObservation"
 _FLATTEN_PARTS = "sb3_extra.zoo.wrappers.FlattenParts"
 
 
-def fitted(algo: str, settings: dict[str, Any], space: spaces.Space) -> dict[str, Any]:
-    """Return the keys to change: the policy, its learning rate, and a wrapper that flattens what no policy takes."""
+def fitted(algo: str, settings: dict[str, Any], space: spaces.Space, action_space: spaces.Space) -> dict[str, Any]:
+    """Return the keys to change for an env whose observations are in ``space``."""
+    changes, space = _policy_changes(algo, settings, space)
+    if any(map(_needs_cnn, space_parts(space).values())):
+        changes |= FOR_CNNS.get(built_in_name(algo), {})
+    if isinstance(space, spaces.Discrete) and isinstance(action_space, spaces.Discrete):
+        changes |= FOR_TABLES.get(built_in_name(algo), {})
+    return changes
+
+
+def _policy_changes(algo: str, settings: dict[str, Any], space: spaces.Space) -> tuple[dict[str, Any], spaces.Space]:
+    """Return the policy that fits and a wrapper that flattens what no policy takes; and the space after that."""
     if not (is_ours(algo) or _has_parts(space)):
-        return {}  # Zoo's own algorithms train on these as they are, and must do so here.
+        return {}, space  # Zoo's own algorithms train on these as they are, and must do so here.
     changes: dict[str, Any] = {}
     wrappers = wrappers_of(settings, "env_wrapper")
     parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
@@ -45,9 +64,7 @@ def fitted(algo: str, settings: dict[str, Any], space: spaces.Space) -> dict[str
         changes["policy"] = policy.replace("Mlp", "MultiInput")
     elif _needs_cnn(space):
         changes["policy"] = policy.replace("Mlp", "Cnn")
-    if any(map(_needs_cnn, space_parts(space).values())) and (rate := _CNN_RATES.get(built_in_name(algo))):
-        changes["learning_rate"] = rate
-    return changes
+    return changes, space
 
 
 def _has_parts(space: spaces.Space) -> bool:

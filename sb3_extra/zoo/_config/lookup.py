@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from sb3_extra.zoo._catalog import borrowed_configs, built_in_name, is_ours, shipped_config, zoo_config
+from sb3_extra.zoo._config.defaults import OPEN_KEYS
 from sb3_extra.zoo._config.file import Entry, entry_names, read_entry
 from sb3_extra.zoo._errors import UsageError, describe
 from sb3_extra.zoo._logs.folders import is_record, read_record
@@ -49,7 +50,7 @@ def find_entry(algo: str, env_id: str, conf_file: str | None = None, settings: C
     entry = read_entry(source, names, settings)
     is_the_users = is_ours(algo) and Path(source) == zoo_config(parent)  # It can only be in a Zoo checkout.
     if entry.name == "default" and not is_the_users:
-        entry.open_keys = frozenset({"policy", "norm_obs", "learning_rate"})
+        entry.open_keys = OPEN_KEYS
     return entry
 
 

@@ -93,14 +93,14 @@ class EnvRecipe:
             )
         return replace(self, env_kwargs={**self.env_kwargs, "render_mode": render_mode}, batching=batching)
 
-    def observation_space(self) -> spaces.Space:
-        """Return the observation space of one env inside ``env_wrapper``."""
+    def both_spaces(self) -> tuple[spaces.Space, spaces.Space]:
+        """Return the observation space and the action space of one env inside ``env_wrapper``."""
         if self.batching is not None:
             env: Any = self.batching.make(1, self.env_kwargs)
         else:
             env = self._wrapped(self.spec.make(**self.env_kwargs))
         with closing(env):
-            return env.observation_space
+            return env.observation_space, env.action_space
 
     def make(self, n_envs: int, seed: int | None, monitor_dir: str | None = None) -> VecEnv:
         gym.registry.setdefault(self.spec.id, self.spec)  # A worker has not imported --gym-packages.

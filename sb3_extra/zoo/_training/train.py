@@ -77,7 +77,7 @@ def read_settings(flags: argparse.Namespace) -> Settings:
     require_credentials(settings.values, flags.eval_env_kwargs)
     if entry.open_keys and "vec_env_wrapper" not in settings.values:
         with mistakes_named(flags, settings):
-            changes = fitted(flags.algo, settings.values, env_recipe(flags, settings).observation_space())
+            changes = fitted(flags.algo, settings.values, *env_recipe(flags, settings).both_spaces())
         settings.values.update({key: changes[key] for key in changes.keys() & {*entry.open_keys, "env_wrapper"}})
     if flags.trained_agent:
         settings.statistics = keep_normalization(trained, EnvironmentName(flags.env), settings.values)

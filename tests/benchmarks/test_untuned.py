@@ -1,0 +1,62 @@
+"""benchmarks/untuned.py."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from benchmarks import untuned as command
+from benchmarks._learning import records, untuned
+from benchmarks._learning.untuned import CONTENDERS, DM_CONTROL, HELD_OUT_TASKS, TUNING_TASKS
+
+RESULTS = Path("results")
+
+
+def add_record(name, env, seed, mean):
+    run = CONTENDERS[name].run(env, seed)
+    records.write({**vars(run), "config": run.config(), "mean": mean, "cpu_seconds": 7}, RESULTS)
+
+
+def test_a_contender_has_the_default_entry_even_where_a_tuned_one_exists():
+    entries = yaml.safe_load((command.ROOT / "hyperparams/trpo_extra.yml").read_bytes())
+    assert CONTENDERS["trpo_extra"].run("Hopper-v5", 10).entry() == entries["default"] != entries["Hopper-v5"]
+    bare = {"n_timesteps": 1_000_000, "policy": "MlpPolicy"}
+    assert CONTENDERS["sb3"].run("Hopper-v5", 10).config() == bare
+    assert CONTENDERS["sb3-normalized"].run("LunarLander-v3", 10).config() == {**bare, "normalize": True}
+
+
+def test_the_interval_resamples_seeds_within_each_task_and_not_the_tasks():
+    assert untuned.across_tasks([[0, 0, 0], [900, 900, 900]], np.mean) == (450, (450, 450))
+    # Of the 16 equally likely resamples, one has only zeros and one has none.
+    assert untuned.across_tasks([[0, 4], [0, 8]], np.mean) == (3, (0, 6))
+    assert untuned.across_tasks([[1], [3]], np.mean) == (2, None)
+
+
+def test_the_summary_counts_only_seeds_that_have_run_on_every_task():
+    for seed in (10, 11):
+        for env in DM_CONTROL:
+            add_record("acer", env, seed, 900 if env == "WalkerRun-v1" else 0 if env in HELD_OUT_TASKS else 200)
+    add_record("acer", "CheetahRun-v1", 12, 800)
+    add_record("sb3", "Taxi-v4", 10, 7.94)
+    page = Path("page.md")
+    blocks = ("untuned", "untuned-dm-control", "untuned-gymnasium")
+    page.write_text("".join(f"<!-- {name} --><!-- /{name} -->" for name in blocks))
+    command.main(["report", "--page", str(page), "--results", str(RESULTS)])
+    lines = page.read_text().splitlines()
+    assert "| `acer` | 150 [150, 150] | 111 [111, 111] | 100 [100, 100] | 0 [0, 0] | 2 | 7 s |" in lines
+    assert "| *CleanRL's PPO* | 397 |  | 362 |  |  |  |" in lines
+    assert "| CheetahRun-v1 | 400 (200 to 800) | 433 |" in lines
+    assert "| Taxi-v4 | 7.9 |  |" in lines and "| Hopper-v5 | not measured | 2383 |" in lines
+
+
+def test_a_trial_sees_neither_a_held_out_task_nor_a_reported_seed(monkeypatch):
+    asked = []
+    monkeypatch.setattr(command, "run_all", lambda runs, *_: asked.extend(runs) or 1)
+    with pytest.raises(SystemExit, match="1 of 9 runs failed"):
+        command.main(["try", "--algo", "acer"])
+    assert {run.env for run in asked} == set(TUNING_TASKS) and set(TUNING_TASKS).isdisjoint(HELD_OUT_TASKS)
+    with pytest.raises(SystemExit, match="seeds below 100 are for reported runs"):
+        command.main(["try", "--algo", "acer", "--seed", "10"])
+    with pytest.raises(SystemExit, match="higher ones are for tuning"):
+        command.main(["run", "--seeds", "100"])
