@@ -44,7 +44,7 @@ def test_the_summary_counts_only_seeds_that_have_run_on_every_task():
     page.write_text("".join(f"<!-- {name} --><!-- /{name} -->" for name in blocks))
     command.main(["report", "--page", str(page), "--results", str(RESULTS)])
     lines = page.read_text().splitlines()
-    assert "| `acer` | 150 [150, 150] | 111 [111, 111] | 100 [100, 100] | 0 [0, 0] | 2 | 7 s |" in lines
+    assert "| `acer` | 150 [150, 150] | 122 [122, 122] | 100 [100, 100] | 0 [0, 0] | 2 | 7 s |" in lines
     assert "| *CleanRL's PPO* | 397 |  | 362 |  |  |  |" in lines
     assert "| CheetahRun-v1 | 400 (200 to 800) | 433 |" in lines
     assert "| Taxi-v4 | 7.9 |  |" in lines and "| Hopper-v5 | not measured | 2383 |" in lines

@@ -13,7 +13,7 @@ from sb3_extra.zoo._logs.folders import subfolder_of, write_bytes
 
 DATA_FILE = "data_files.json"
 _CODE_SUFFIXES = (".py", ".pyc")
-_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev")
+_SYSTEM_FOLDERS = (Path("/proc"), Path("/sys"), Path("/dev"))
 
 
 class DataFiles:
