@@ -14,11 +14,12 @@ from sb3_extra.zoo._rl_zoo import ALGOS
 
 # The least that SB3's NatureCNN takes.
 _SMALLEST_IMAGE = 36
-#: These entries' rates suit a small MLP, and are several times what a CNN is usually given.
-FOR_CNNS = {
+#: These entries' rates suit a small MLP, and are several times what a CNN is usually given. Images also fill
+#: memory faster.
+FOR_CNNS: dict[str, dict[str, Any]] = {
     "ppo_extra": {"learning_rate": "lin_0.0003"},
     "ppo_penalty": {"learning_rate": "lin_0.0003"},
-    "acer": {"learning_rate": "lin_0.0007"},
+    "acer": {"learning_rate": "lin_0.0007", "buffer_size": 50_000},
 }
 #: For Discrete states and actions. Each state has weights of its own that few rows move, and the entry's damping
 #: would hold those still. The policy would then drop an action everywhere because it is bad in most states.
