@@ -104,16 +104,24 @@ def write_docs(args: argparse.Namespace) -> None:
     write_report(args.results, args.docs)
 
 
-def main(argv: list[str] | None = None) -> None:
-    args = make_parser().parse_args(argv)
+def run_action(args: argparse.Namespace) -> None:
+    """Carry out the chosen command. A failure that its message explains ends the program with that message."""
     try:
         args.action(args)
     except BenchmarkError as error:
         sys.exit(f"error: {error}")
 
 
-if __name__ == "__main__":
+def prepare_process() -> None:
+    """Give each run one thread, and make SIGTERM an exception, so that the training processes end too."""
     os.environ.update(ONE_THREAD)
-    # As an exception, so that the training processes end too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+
+
+def main(argv: list[str] | None = None) -> None:
+    run_action(make_parser().parse_args(argv))
+
+
+if __name__ == "__main__":
+    prepare_process()
     main()

@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -15,12 +13,12 @@ sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is instal
 from benchmarks._learning import records, untuned  # noqa: E402
 from benchmarks._learning.cells import gather  # noqa: E402
 from benchmarks._learning.records import UNTUNED, BenchmarkError  # noqa: E402
-from benchmarks._learning.runner import ONE_THREAD, run_all  # noqa: E402
+from benchmarks._learning.runner import run_all  # noqa: E402
 from benchmarks._learning.tasks import OURS  # noqa: E402
 from benchmarks._learning.tuning import FIRST_SEED  # noqa: E402
 from benchmarks._learning.untuned import CONTENDERS, DM_CONTROL, GYMNASIUM, TUNING_TASKS, Contender  # noqa: E402
 from benchmarks._pages import write_block  # noqa: E402
-from benchmarks.learning import override, positive  # noqa: E402
+from benchmarks.learning import override, positive, prepare_process, run_action  # noqa: E402
 from sb3_extra.zoo._markdown import table, text  # noqa: E402
 
 RECORDS = ROOT / "benchmarks/untuned_results"
@@ -108,14 +106,9 @@ def _trials_table(path: Path) -> str:
 
 
 def main(argv: list[str] | None = None) -> None:
-    args = make_parser().parse_args(argv)
-    try:
-        args.action(args)
-    except BenchmarkError as error:
-        sys.exit(f"error: {error}")
+    run_action(make_parser().parse_args(argv))
 
 
 if __name__ == "__main__":
-    os.environ.update(ONE_THREAD)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so that the training processes end too
+    prepare_process()
     main()

@@ -65,3 +65,8 @@ def stop_reporting_final_masks(env: gym.Env) -> bool:
         if tap.replaced is not None:
             vars(env)["step"] = tap.replaced
     return True
+
+
+def env_layers(env: gym.Env) -> list[Any]:
+    """Return an env's wrappers, from the outside in, and then the env that they wrap."""
+    return [env, *env_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]

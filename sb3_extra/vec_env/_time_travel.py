@@ -14,6 +14,7 @@ from sb3_extra.vec_env._batched import BatchedVecEnv
 from sb3_extra.vec_env._copies import quick_copies
 from sb3_extra.vec_env._layers import visit
 from sb3_extra.vec_env._snapshots import Restore, has_own_snapshots, save_attributes, save_wrapper, simulator_saver
+from sb3_extra.vec_env._taps import env_layers
 
 _KEEPER = "_sb3_extra_keeper"
 
@@ -77,10 +78,7 @@ class _Keeper:
 
 
 def _give_keeper(env: gym.Env) -> bool:
-    layers = [env]
-    while isinstance(layers[-1], gym.Wrapper):
-        layers.append(layers[-1].env)
-    setattr(env, _KEEPER, _Keeper(layers))
+    setattr(env, _KEEPER, _Keeper(env_layers(env)))
     return True
 
 

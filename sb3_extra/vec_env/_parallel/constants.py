@@ -21,6 +21,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_extra.vec_env._own_code import is_the_users
+from sb3_extra.vec_env._taps import env_layers
 
 _SCALARS = (type(None), int, float, str, bytes, PurePath, Enum, np.generic)
 
@@ -68,13 +69,9 @@ def _is_class_of(module: ModuleType, value: Any) -> bool:
     return isinstance(value, type) and value.__module__ == module.__name__ and not issubclass(value, Enum)
 
 
-def _layers(env: gym.Env) -> list[gym.Env]:
-    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
-
-
 def _modules_of(envs: Iterable[gym.Env]) -> Iterator[ModuleType]:
     """Yield the modules that define the envs and their wrappers, and all of the user's own that those import."""
-    waiting = [kind.__module__ for env in envs for layer in _layers(env) for kind in type(layer).__mro__]
+    waiting = [kind.__module__ for env in envs for layer in env_layers(env) for kind in type(layer).__mro__]
     seen = {"builtins", "__main__"}  # A script's classes are pickled whole, with the globals that they read.
     while waiting:
         if (name := waiting.pop()) in seen or name not in sys.modules:
