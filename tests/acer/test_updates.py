@@ -124,11 +124,14 @@ def test_the_discrete_update_and_its_statistics_are_the_papers(trust_region):
 
 
 @pytest.mark.parametrize(
-    ("use_q_opc", "learn_std", "trust_region"), [(True, False, True), (False, True, True), (True, True, False)]
+    ("use_q_opc", "learn_std", "trust_region", "bound_coef"),
+    [(True, False, True, 0), (False, True, True, 0), (True, True, False, 0), (False, False, False, 2)],
 )
-def test_the_continuous_update_is_the_papers(use_q_opc, learn_std, trust_region):
+def test_the_continuous_update_is_the_papers(use_q_opc, learn_std, trust_region, bound_coef):
     settings = {"use_q_opc": use_q_opc, "learn_std": learn_std, "trust_region": trust_region, "n_sdn_samples": 3}
-    model, batch = off_policy_model(BOX, **settings)
+    model, batch = off_policy_model(BOX, bound_coef=bound_coef, **settings)
+    if bound_coef:
+        model.policy.action_net.bias.data[0] += 1.5  # so that fresh actions overshoot
     policy, size, states = model.policy, len(batch.rewards), th.as_tensor(batch.states().observations)
     mean = policy.get_distribution(states[:size]).distribution.loc
     statistics = th.cat((mean, policy.log_std.expand(size, 2)), 1) if learn_std else mean
@@ -151,9 +154,12 @@ def test_the_continuous_update_is_the_papers(use_q_opc, learn_std, trust_region)
     rho, fresh_rho = ((log_pi(each) - mu.log_prob(each).sum(1)).exp().detach() for each in (taken, fresh))
     q_ret = backward_recursion(batch, q, all_values, rho.sqrt().clamp(max=1))
     returns = backward_recursion(batch, q, all_values, th.ones(size)) if use_q_opc else q_ret
+    beyond = ((2 * (th.stack((taken, fresh)) - low) / (high - low) - 1).abs() - 1.5).clamp(min=0)
+    excess = (1 + beyond**2).log().sum(2)
+    penalty, fresh_penalty = bound_coef * (returns - values).std(correction=0) * (excess - excess.mean())
     objective = (
-        rho.clamp(max=C) * (returns - values).detach() * log_pi(taken)
-        + (1 - C / fresh_rho).clamp(min=0) * (fresh_q - values).detach() * log_pi(fresh)
+        rho.clamp(max=C) * (returns - values - penalty).detach() * log_pi(taken)
+        + (1 - C / fresh_rho).clamp(min=0) * (fresh_q - values - fresh_penalty).detach() * log_pi(fresh)
         + ENT_COEF * pi.entropy().sum(1)
     )
     kl = kl_divergence(model.average_policy.get_distribution(states[:size]).distribution, pi).sum(1)

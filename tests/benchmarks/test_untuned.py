@@ -26,6 +26,18 @@ def test_a_contender_has_the_default_entry_even_where_a_tuned_one_exists():
     assert CONTENDERS["sb3-normalized"].run("LunarLander-v3", 10).config() == {**bare, "normalize": True}
 
 
+def test_a_contender_is_fitted_to_the_tasks_spaces():
+    trpo = CONTENDERS["trpo_extra"]
+    assert [trpo.run(env, 10).config()["ent_coef"] for env in ("Taxi-v4", "LunarLander-v3")] == [0.25, 0.01]
+    for config in (trpo.run(env, 10).config() for env in DM_CONTROL):
+        assert (config["batched"], config["policy"]) == ("envpool", "MultiInputPolicy")
+
+
+def test_the_interval_holds_95_percent():
+    # One resample in 27 has only the highest score, which is more than 2.5% and less than 5%.
+    assert untuned.across_tasks([[0, 3, 6]], np.mean) == (3, (0, 6))
+
+
 def test_the_interval_resamples_seeds_within_each_task_and_not_the_tasks():
     assert untuned.across_tasks([[0, 0, 0], [900, 900, 900]], np.mean) == (450, (450, 450))
     # Of the 16 equally likely resamples, one has only zeros and one has none.

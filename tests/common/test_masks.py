@@ -418,6 +418,14 @@ def test_a_train_of_ones_own_cannot_call_a_policy_that_takes_no_masks():
     assert np.array_equal(wrapped.parameters_to_vector(), plain.parameters_to_vector())
 
 
+def test_a_train_of_ones_own_may_predict_with_masks_whatever_the_policy():
+    class Probing(PPO):
+        def train(self):
+            self.chosen, _ = self.predict(self._last_obs, action_masks=np.arange(self.action_space.n) == 1)
+
+    assert Probing(Tempered, MaskedEnv(), n_steps=8, batch_size=8, device="cpu").learn(1).chosen == [1]
+
+
 def test_a_collection_of_ones_own_that_drops_the_masks_is_refused():
     model = PPO("MlpPolicy", toy_envs(env_class=AllLegal), n_steps=32)
     model.collect_rollouts = lambda *args, **kwargs: sb3.PPO.collect_rollouts(model, *args, **kwargs)

@@ -106,6 +106,14 @@ def test_trpo_explores_more_only_where_states_and_actions_are_both_discrete(
     assert (model.ent_coef, model.cg_damping) == (ent_coef, 0.5)
 
 
+def test_acer_keeps_fewer_transitions_only_of_images():
+    from sb3_extra.zoo._config.defaults import OPEN_KEYS, fitted
+
+    on_images, on_vectors = (fitted("acer", {"policy": "MlpPolicy"}, space, VECTOR) for space in (IMAGE, VECTOR))
+    assert on_images == {"policy": "CnnPolicy", "learning_rate": "lin_0.0007", "buffer_size": 50_000}
+    assert on_images.keys() <= OPEN_KEYS and on_vectors == {}
+
+
 def test_a_part_that_no_policy_reads_is_named(refusal, showing):
     flags = showing(spaces.Dict(place=VECTOR, mission=spaces.Text(5)))
     assert "observation['mission'] is a Text" in refusal(f"train --algo ppo_penalty {flags}")
