@@ -10,7 +10,7 @@ import hashlib
 import inspect
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path, PurePath
@@ -27,26 +27,27 @@ _SCALARS = (type(None), int, float, str, bytes, PurePath, Enum, np.generic)
 
 
 class Place(NamedTuple):
-    """:param class_name: Empty for a global of the module."""
+    """:param class_path: The class's name, after those of any classes around it. Empty for a global of the module."""
 
     module: str
-    class_name: str
+    class_path: tuple[str, ...]
     name: str
 
     def owner(self) -> Any:
-        module = sys.modules.get(self.module)
-        return getattr(module, self.class_name, None) if self.class_name else module
+        owner = sys.modules.get(self.module)
+        for name in self.class_path:
+            owner = getattr(owner, name, None)
+        return owner
 
 
 def fingerprints(envs: Iterable[gym.Env]) -> dict[Place, str]:
     """Return a digest of each public constant in the envs' modules."""
     found = {}
     for module in _modules_of(envs):
-        classes = {name: each for name, each in vars(module).items() if _is_class_of(module, each)}
-        for class_name, owner in {"": module, **classes}.items():
-            for name, value in vars(owner).items():
+        for class_path, members in _namespaces(module):
+            for name, value in members.items():
                 if not name.startswith("_") and (digest := _digest(value)):
-                    found[Place(module.__name__, class_name, name)] = digest
+                    found[Place(module.__name__, class_path, name)] = digest
     return found
 
 
@@ -65,8 +66,18 @@ def assign(values: dict[Place, Any]) -> None:
         setattr(place.owner(), place.name, value)
 
 
-def _is_class_of(module: ModuleType, value: Any) -> bool:
-    return isinstance(value, type) and value.__module__ == module.__name__ and not issubclass(value, Enum)
+def _namespaces(module: ModuleType) -> Iterator[tuple[tuple[str, ...], Mapping[str, Any]]]:
+    """Yield the members of a module, and of each class that it defines, with that class's path."""
+    yield (), vars(module)
+    waiting: list[tuple[tuple[str, ...], Any]] = [((name,), each) for name, each in vars(module).items()]
+    while waiting:
+        path, kind = waiting.pop()
+        if isinstance(kind, type) and kind.__module__ == module.__name__ and not issubclass(kind, Enum):
+            # A script may set on a class what it only inherits here.
+            yield path, {name: each for base in reversed(kind.__mro__) for name, each in vars(base).items()}
+            for name, each in vars(kind).items():
+                if isinstance(each, type) and each.__qualname__ == f"{kind.__qualname__}.{name}":
+                    waiting.append(((*path, name), each))
 
 
 def _modules_of(envs: Iterable[gym.Env]) -> Iterator[ModuleType]:
@@ -107,6 +118,7 @@ def _contents(value: Any) -> Any:
         return [_contents(getattr(value, field.name, None)) for field in dataclasses.fields(value)]
     if isinstance(value, Namespace | SimpleNamespace):
         return _contents(vars(value))
-    if inspect.isfunction(value):  # It differs only where the script has put in one of its own.
-        return value.__module__ == "__main__" and value.__qualname__
+    if inspect.isfunction(value):  # Libraries patch each other on import, which is no change to the task.
+        is_own = is_the_users(str(value.__module__), Path(value.__code__.co_filename))
+        return is_own and (value.__module__, value.__qualname__, value.__code__.co_firstlineno)
     raise TypeError(f"{type(value).__name__} is not plain data")
