@@ -26,8 +26,9 @@ class DataFiles:
 
     def __init__(self, run: Path, study: Path) -> None:
         self._run, self._elsewhere = run, (study.absolute(), *_SYSTEM_FOLDERS)
+        self._project = Path.cwd()
         #: None stands for a file that does not count.
-        self._digests: dict[str, str | None] = dict(_recorded(run))
+        self._digests: dict[str, str | None] = {os.path.abspath(path): each for path, each in _recorded(run).items()}
 
     def watch(self) -> None:
         """Start to note files. An audit hook cannot be removed, so this is for a process that serves one run."""
@@ -43,6 +44,9 @@ class DataFiles:
 
     def save(self) -> None:
         data = {path: digest for path, digest in self._digests.copy().items() if digest}
+        for path, digest in list(data.items()):
+            if Path(path).is_relative_to(self._project):  # A copy of the project reads its own copy of the file.
+                data[str(Path(path).relative_to(self._project))] = digest
         if data and subfolder_of(self._run) is not None:
             write_bytes(self._run / DATA_FILE, json.dumps(data).encode())
 
@@ -58,7 +62,8 @@ class DataFiles:
 
 def changed_data(run: Path) -> list[str]:
     """Return the run's data files that hold something else now. A study may be read where its data is missing."""
-    return [path for path, digest in _recorded(run).items() if _digest(Path(path)) not in (None, digest)]
+    files = {(os.path.abspath(path), digest) for path, digest in _recorded(run).items()}
+    return sorted({path for path, digest in files if _digest(Path(path)) not in (None, digest)})
 
 
 def _recorded(run: Path) -> dict[str, str]:
