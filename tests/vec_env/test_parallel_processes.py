@@ -86,11 +86,12 @@ def test_a_new_process_plays_the_task_that_the_script_has_set(monkeypatch):
     monkeypatch.setattr(tunable, "REWARD", tunable.sparse)
     monkeypatch.setattr(tunable.Tunable, "drag", 9)
     monkeypatch.setattr(tunable.Base.Terrain, "slope", 10)
+    monkeypatch.setattr(tunable.CONFIG, "level", 11)
     monkeypatch.setattr(tunable, "_n_open", 20)
     monkeypatch.setitem(tunable_prices.PRICES, "fuel", 6)
     with closing(ParallelVecEnv([tunable.Tunable] * 3, 3, "spawn")) as env:
         assert env.env_method("task") == [(3, 4, 5, 6, 7)] * 3
-        assert env.env_method("rules") == [(8, 9, 10)] * 3
+        assert env.env_method("rules") == [(8, 9, 10, 11)] * 3
         assert env.env_method("n_open") == [21, 1, 1]  # A private global is not sent, and the first envs are closed.
         draws, are_connected = zip(*env.env_method("own_parts"), strict=True)
         assert len(set(draws)) == 3 and all(are_connected)

@@ -14,6 +14,11 @@ class Weather:
     wind: float = 0.0
 
 
+class Config:
+    def __init__(self):
+        self.level = 0
+
+
 def dense():
     return 0
 
@@ -23,6 +28,7 @@ def sparse():
 
 
 GRAVITY, WEATHER, MAP, REWARD = 1.0, Weather(), np.zeros(5), dense
+CONFIG = Config()
 GENERATOR = np.random.default_rng()
 connected = False
 _n_open = 0
@@ -53,7 +59,7 @@ class Tunable(Base):
         return self.weight, WEATHER.wind, MAP.sum(), tunable_prices.PRICES["fuel"], self.bonus()
 
     def rules(self):
-        return REWARD(), self.drag, self.Terrain.slope
+        return REWARD(), self.drag, self.Terrain.slope, CONFIG.level
 
     def n_open(self):
         return _n_open

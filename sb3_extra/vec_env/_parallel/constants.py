@@ -91,9 +91,20 @@ def _modules_of(envs: Iterable[gym.Env]) -> Iterator[ModuleType]:
         yield (module := sys.modules[name])
         for value in vars(module).values():
             if inspect.ismodule(value) or inspect.isclass(value) or inspect.isfunction(value):
-                source = inspect.getmodule(value)
-                if source and (file := vars(source).get("__file__")) and is_the_users(source.__name__, Path(file)):
-                    waiting.append(source.__name__)
+                waiting += _users_module(value)
+
+
+def _users_module(value: Any) -> list[str]:
+    """Name the module that is or defines ``value``, if it is one of the user's."""
+    source = inspect.getmodule(value)
+    if source and (file := vars(source).get("__file__")) and is_the_users(source.__name__, Path(file)):
+        return [source.__name__]
+    return []
+
+
+def _is_plain_object(value: Any) -> bool:
+    """Tell whether only the user's classes make up the object, so that its attributes are all that it holds."""
+    return hasattr(value, "__dict__") and all(map(_users_module, type(value).__mro__[:-1]))
 
 
 def _digest(value: Any) -> str | None:
@@ -116,7 +127,7 @@ def _contents(value: Any) -> Any:
         return {repr(_contents(key)): _contents(item) for key, item in value.items()}
     if dataclasses.is_dataclass(type(value)):
         return [_contents(getattr(value, field.name, None)) for field in dataclasses.fields(value)]
-    if isinstance(value, Namespace | SimpleNamespace):
+    if isinstance(value, Namespace | SimpleNamespace) or _is_plain_object(value):
         return _contents(vars(value))
     if inspect.isfunction(value):  # Libraries patch each other on import, which is no change to the task.
         is_own = is_the_users(str(value.__module__), Path(value.__code__.co_filename))
