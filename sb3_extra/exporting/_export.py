@@ -10,7 +10,7 @@ from sb3_extra.exporting import _check as check
 from sb3_extra.exporting._formats import format_for
 from sb3_extra.exporting._graph import Actor
 from sb3_extra.exporting._interface import Interface, LeftOut
-from sb3_extra.networks.customisation import users_code
+from sb3_extra.networks.customisation import own_predict, users_code
 from sb3_extra.networks.masking import lock_of
 from sb3_extra.saving.files import safe_writer
 
@@ -19,6 +19,8 @@ def export_model(model: Any, path: str | os.PathLike[str]) -> LeftOut:
     """Write the file, and return the wrappers that it does not hold. On any failure an earlier file stays intact."""
     path = Path(path)
     file_format = format_for(path)
+    if method := own_predict(model):  # The check would miss a rule that seldom applies, such as a safety limit.
+        raise _refusal(model, path, f"the file cannot hold {method}. Move what that does into the policy's _predict")
     interface = Interface.of(model)
     probes = check.probes(model, interface)
     with lock_of(model.policy):

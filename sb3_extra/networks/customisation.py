@@ -9,6 +9,7 @@ from sb3_extra.networks.extractors import STOCK_EXTRACTORS, extractors_of
 
 #: The modules whose methods this package knows, and so may compute in its own way.
 KNOWN = ("stable_baselines3.", "sb3_contrib.common.recurrent.", "sb3_extra.common.policies", "sb3_extra.networks.mixed")
+_LIBRARIES = ("stable_baselines3.", "sb3_contrib.", "sb3_extra.")
 
 #: The methods that give a policy's results, and those that they call on the way.
 RESULTS = ("forward", "evaluate_actions", "get_distribution", "predict_values")
@@ -53,10 +54,16 @@ def critic_heads(policy: BasePolicy) -> tuple[str, ...]:
     return getattr(type(policy), "critic_heads", ("value_net",))
 
 
+def own_predict(model: Any) -> str | None:
+    """Name a method of the user's that runs around the policy's ``_predict``, in NumPy."""
+    around = ("predict", "obs_to_tensor", "unscale_action")
+    return overridden(model, ["predict"], _LIBRARIES) or overridden(model._plain_policy, around, _LIBRARIES)
+
+
 def users_code(model: Any) -> list[str]:
     """Name the classes and methods in a model's way from observation to action that are not SB3's or torch's."""
-    policy, known = model._plain_policy, (*KNOWN, "sb3_contrib.", "sb3_extra.")
-    methods = [overridden(model, ["predict"], known), overridden(policy, ["predict", "_predict", *RESULTS], known)]
+    policy = model._plain_policy
+    methods = [own_predict(model), overridden(policy, ["_predict", *RESULTS], _LIBRARIES)]
     stock = ("torch.", "stable_baselines3.", "sb3_contrib.", "sb3_extra.networks.", "sb3_extra.deep_ga.")
     parts = [*list(policy.modules())[1:], getattr(policy, "action_dist", None)]
     classes = [

@@ -15,6 +15,7 @@ from torch.nn.utils import parametrizations, prune
 
 import sb3_extra
 from sb3_extra import PPO, TRPO, DeepGA
+from sb3_extra.common.policies import MlpPolicy
 from sb3_extra.exporting import _formats, _graph
 from sb3_extra.networks.normalizer import ObservationNormalizer
 from tests.exporting.helpers import assert_same_actions, exported, onnx_session, samples, scrambled
@@ -131,14 +132,16 @@ class OddForOneRow(InNumPy):
         return -observations if observations.shape[0] == 1 else observations
 
 
-class Shifting(PPO):
-    def predict(self, *args, **kwargs):
-        return super().predict(*args, **kwargs)[0] + 5e-4, None
+class Shielded(PPO):
+    def predict(self, observation, *args, **kwargs):
+        action, state = super().predict(observation, *args, **kwargs)
+        return action * (np.max(observation) != 0.123), state
 
 
-class Negating(PPO):
-    def predict(self, *args, **kwargs):
-        return -super().predict(*args, **kwargs)[0], None
+class ShieldedPolicy(MlpPolicy):
+    def predict(self, observation, *args, **kwargs):
+        action, state = super().predict(observation, *args, **kwargs)
+        return action * (np.max(observation) != 0.123), state
 
 
 @pytest.mark.parametrize(
@@ -148,8 +151,8 @@ class Negating(PPO):
         ({"policy_kwargs": {"features_extractor_class": Noisy}}, "with Noisy, cannot .* action differs"),
         ({"policy_kwargs": {"features_extractor_class": ByBatch}}, "with ByBatch, cannot"),
         ({"policy_kwargs": {"features_extractor_class": OddForOneRow}}, "with OddForOneRow, cannot"),
-        ({"algorithm": Shifting}, "with Shifting.predict, cannot .* by up to 0.0005"),
-        ({"algorithm": Negating}, "with Negating.predict, cannot .* action differs"),
+        ({"algorithm": Shielded}, "cannot hold Shielded.predict"),
+        ({"policy": ShieldedPolicy}, "cannot hold ShieldedPolicy.predict"),
     ],
 )
 def test_what_would_act_otherwise_is_refused_by_name_and_an_earlier_file_stays(tmp_path, arguments, message):
@@ -164,6 +167,12 @@ def test_the_check_reaches_the_clipping_of_observations(tmp_path, monkeypatch):
     monkeypatch.setattr(ObservationNormalizer, "forward", lambda self, values: (values - self.center) * self.scale)
     with pytest.raises(ValueError, match="action differs"):  # from that of the fast path, which still clips
         model.export(tmp_path / "policy.pt2")
+
+
+def test_the_check_notices_a_small_difference(tmp_path, monkeypatch):
+    monkeypatch.setattr(_graph._Mode, "mode", lambda self, mode=_graph._Mode.mode: mode(self) + 5e-4)
+    with pytest.raises(ValueError, match=r"by up to 0\.0005"):
+        small().export(tmp_path / "policy.pt2")
 
 
 def test_the_check_notices_lost_masks(tmp_path, monkeypatch):
