@@ -1,5 +1,7 @@
 """``tune``: its trials, its check on fresh seeds, and the config that it writes."""
 
+import hashlib
+import json
 import pickle
 import re
 import shlex
@@ -168,6 +170,21 @@ def test_a_stopped_search_goes_on_and_more_trials_repeat_nothing(command, refusa
 
     command(f"{line} --trials 1 -n 32")  # Another budget is another search.
     assert list(trial_rows()) == ["default"]
+
+
+def test_trials_count_only_while_the_envs_data_is_as_they_read_it(command, scored, started):  # noqa: F811
+    def n_new_trials(data):
+        Path("prices.csv").write_text(data)
+        started.clear()
+        command(tune("--trials 2 --finalists 1 --seeds 0"))
+        return sum(int(each.split()[-1]) >= FIRST_TRIAL_SEED for each in started)
+
+    scored(default=[1, 1], trial_1=[2, 2])
+    assert n_new_trials("old") == 2
+    record = json.dumps({"prices.csv": hashlib.sha256(b"old").hexdigest()})
+    Path("tuning/trials/ppo_penalty/CartPole-v1_1/data_files.json").write_text(record)  # as the run's process does
+    assert [n_new_trials(data) for data in ("old", "new", "old")] == [0, 1, 0]  # Only that run had read the file.
+    assert len(list(Path("tuning/trials").glob("*.json"))) == 2
 
 
 def test_a_poor_trial_is_stopped_midway_and_a_failed_one_stops_nothing(command, monkeypatch):

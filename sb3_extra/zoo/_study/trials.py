@@ -14,6 +14,7 @@ from sb3_extra.saving.files import damage_named
 from sb3_extra.zoo._config.requested import budget_of
 from sb3_extra.zoo._config.studies import make_pruner, make_sampler
 from sb3_extra.zoo._logs.folders import write_bytes
+from sb3_extra.zoo._study.data_files import changed_data
 from sb3_extra.zoo._training.draws import as_settings, draw
 
 RUNNING, SCORED, PRUNED, FAILED = "running", "scored", "pruned", "failed"
@@ -27,6 +28,7 @@ class TrialRecord:
     :param changes: The config's keys that the trial changes, with the values that it trains with.
     :param draws: Optuna's parameters, and in ``distributions`` what they were drawn from.
     :param evaluations: The mean return of each evaluation so far.
+    :param run: Its run's folder, from the folder of the trials' file. Empty until the trial has a score.
     """
 
     number: int
@@ -37,10 +39,30 @@ class TrialRecord:
     state: str = RUNNING
     score: float | None = None
     error: str = ""
+    run: str = ""
 
     @property
     def name(self) -> str:
         return f"trial_{self.number}" if self.number else "default"
+
+
+def read_trials(path: Path) -> list[TrialRecord]:
+    if not path.exists():
+        return []
+    with damage_named(path, "a record of trials"):
+        return [TrialRecord(**each) for each in json.loads(path.read_bytes())["trials"]]
+
+
+def trials_file(folder: Path, name: str) -> Path:
+    """Return the first file of this name whose trials have read the env's data files as they are now, or a new one."""
+    number = 1
+    while _has_changed_data(path := folder / f"{name}-{number}.json"):
+        number += 1
+    return path
+
+
+def _has_changed_data(path: Path) -> bool:
+    return any(changed_data(path.parent / trial.run) for trial in read_trials(path) if trial.run)
 
 
 class Search:
@@ -54,10 +76,7 @@ class Search:
 
     def __init__(self, path: Path, flags: argparse.Namespace, settings: dict[str, Any]) -> None:
         self._path, self._flags, self._settings = path, flags, settings
-        self.trials: list[TrialRecord] = []
-        if path.exists():
-            with damage_named(path, "a record of trials"):
-                self.trials = [TrialRecord(**each) for each in json.loads(path.read_bytes())["trials"]]
+        self.trials = read_trials(path)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._study = optuna.create_study(
             # With the same seed, a resumed search would draw its first trials again.

@@ -20,7 +20,7 @@ from sb3_extra.zoo._study.identity import run_key
 from sb3_extra.zoo._study.report import write_study
 from sb3_extra.zoo._study.runner import Runner, RunOutcome
 from sb3_extra.zoo._study.runs import RunSpec
-from sb3_extra.zoo._study.trials import FAILED, PRUNED, RUNNING, SCORED, Search, TrialRecord
+from sb3_extra.zoo._study.trials import FAILED, PRUNED, RUNNING, SCORED, Search, TrialRecord, trials_file
 from sb3_extra.zoo._study.verdict import judge, trial_summary, trials_section, write_config
 from sb3_extra.zoo._training.draws import require_search_space, shown
 
@@ -97,11 +97,11 @@ class _Tuning:
         if flags.storage and not flags.study_name:
             raise UsageError("tune keeps its trials in its folder, and takes no --storage for them")
         # Trials of another env, budget or entry say nothing about this one, so each has a file of its own.
-        name = f"{run_key(flags)}-sampled.json" if args.stochastic else f"{run_key(flags)}.json"
+        name = f"{run_key(flags)}-sampled" if args.stochastic else run_key(flags)
         settings = settings_of(requested_entry(flags), args.algo)
         flags.seed, flags.n_evaluations = args.seed, args.n_evaluations
         flags.n_startup_trials = args.n_startup_trials or min(max(args.trials // 4, 3), 10)
-        search = Search(args.log_folder / TRIALS_FOLDER / name, flags, settings)
+        search = Search(trials_file(args.log_folder / TRIALS_FOLDER, name), flags, settings)
         return cls(args, default, runner, search, max(budget_of(flags, settings) // args.n_evaluations, 1))
 
     @property
@@ -146,6 +146,7 @@ class _Tuning:
             return
         if outcome.result is not None:
             self.search.should_prune(trial, _evaluations(outcome.result.folder))
+            trial.run = outcome.result.folder.relative_to(outcome.spec.log_folder).as_posix()
             self._end(trial, SCORED, outcome.result.score)
         elif trial.number == 0:  # The cause is then not in the draws, and every trial would fail.
             raise UsageError(f"the first trial, which changes no setting, {shared.summary(outcome)}")
