@@ -7,6 +7,7 @@ default:
   n_timesteps: 1000000
   norm_obs: true
   norm_reward: true
+  norm_action: true
   n_steps: 8
   n_replay_segments: 32
   replay_ratio: 2
@@ -18,7 +19,7 @@ default:
   use_q_opc: false
   ent_coef: lin_0.035
   bound_coef: 0.1
-  policy_kwargs: dict(activation_fn=nn.ReLU,relative_std=0.7)
+  policy_kwargs: dict(activation_fn=nn.ReLU,log_std_init=-0.35)
 
 # Trained on Pong: see docs/acer.md. The buffer takes 1.6 GB.
 atari:

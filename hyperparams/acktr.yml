@@ -1,18 +1,20 @@
 # Settings for ACKTR. docs/results.md has the scores. A -v4 entry is an alias of the -v5 one, which was trained.
 
-default: &default
-  policy: MlpPolicy
-  n_envs: 8
-  n_timesteps: 1000000
-  norm_obs: true
-  norm_reward: true
-  n_steps: 100
-  gae_lambda: 0.95
-  ent_coef: 0.0
-  kfac_clip: lin_0.01
-  kfac_decay: 0.8
-  kfac_update: 2
-  normalize_advantage: true
+default:
+  <<: &shared  # the tuned entries all start from this
+    policy: MlpPolicy
+    n_envs: 8
+    n_timesteps: 1000000
+    norm_obs: true
+    norm_reward: true
+    n_steps: 100
+    gae_lambda: 0.95
+    ent_coef: 0.0
+    kfac_clip: lin_0.01
+    kfac_decay: 0.8
+    kfac_update: 2
+    normalize_advantage: true
+  norm_action: true
 
 # Only tried briefly.
 atari:
@@ -31,23 +33,23 @@ atari:
   vf_fisher_coef: 2.0
 
 CartPole-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 80000
   n_steps: 50
 
 Acrobot-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 150000
 
 Pendulum-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 200000
   gamma: 0.95
   gae_lambda: 0.9
 
 # Random actions find the goal most often at full throttle, so σ starts far wider than the actions' range.
 MountainCarContinuous-v0:
-  <<: *default
+  <<: *shared
   n_envs: 32
   n_timesteps: 500000
   n_steps: 50
@@ -55,7 +57,7 @@ MountainCarContinuous-v0:
   policy_kwargs: dict(log_std_init=1.5)
 
 LunarLander-v3:
-  <<: *default
+  <<: *shared
   n_envs: 16
   n_timesteps: 995000
   n_steps: 50
@@ -66,7 +68,7 @@ LunarLander-v3:
   policy_kwargs: dict(activation_fn=nn.ReLU)
 
 HalfCheetah-v5: &halfcheetah
-  <<: *default
+  <<: *shared
   n_steps: 128
   gamma: 0.98
   gae_lambda: 0.9
@@ -75,7 +77,7 @@ HalfCheetah-v5: &halfcheetah
 HalfCheetah-v4: *halfcheetah
 
 Hopper-v5: &hopper
-  <<: *default
+  <<: *shared
   n_steps: 256
   gamma: 0.993
   kfac_clip: lin_0.04
@@ -83,7 +85,7 @@ Hopper-v5: &hopper
 Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
-  <<: *default
+  <<: *shared
   n_steps: 256
   gamma: 0.99
   kfac_clip: lin_0.04

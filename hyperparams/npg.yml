@@ -1,13 +1,15 @@
 # Settings for NPG. docs/results.md has the scores. A -v4 entry is an alias of the -v5 one, which was trained.
 
-default: &default
-  policy: MlpPolicy
-  n_envs: 8
-  n_timesteps: 1000000
-  norm_obs: true
-  norm_reward: true
-  n_steps: 256
-  target_kl: lin_0.04
+default:
+  <<: &shared  # the tuned entries all start from this
+    policy: MlpPolicy
+    n_envs: 8
+    n_timesteps: 1000000
+    norm_obs: true
+    norm_reward: true
+    n_steps: 256
+    target_kl: lin_0.04
+  norm_action: true
 
 # Only tried briefly.
 atari:
@@ -28,17 +30,17 @@ atari:
   policy_kwargs: dict(share_features_extractor=False)
 
 CartPole-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 60000
   n_steps: 128
   target_kl: lin_0.02
 
 Acrobot-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 150000
 
 Pendulum-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 200000
   n_steps: 400
   gamma: 0.95
@@ -46,13 +48,13 @@ Pendulum-v1:
   target_kl: lin_0.025
 
 MountainCarContinuous-v0:
-  <<: *default
+  <<: *shared
   n_timesteps: 100000
   use_sde: true
   policy_kwargs: dict(log_std_init=-1)
 
 LunarLander-v3:
-  <<: *default
+  <<: *shared
   n_envs: 16
   n_timesteps: 995000
   gamma: 0.99
@@ -61,7 +63,7 @@ LunarLander-v3:
   n_critic_updates: 5
 
 HalfCheetah-v5: &halfcheetah
-  <<: *default
+  <<: *shared
   n_steps: 512
   cg_max_steps: 20
   gamma: 0.98

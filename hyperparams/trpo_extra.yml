@@ -7,6 +7,7 @@ default:
   n_timesteps: 1000000
   norm_obs: true
   norm_reward: true
+  norm_action: true
   n_steps: 256
   batch_size: 256
   gae_lambda: 0.93

@@ -1,16 +1,18 @@
 # Settings for VineTRPO. docs/results.md has the scores.
 
-default: &default
-  policy: MlpPolicy
-  n_envs: 8
-  n_timesteps: 1000000
-  norm_obs: true
-  norm_reward: true
-  n_steps: 256
-  target_kl: lin_0.04
-  n_branch_states: 256
-  n_branches: 4
-  branch_length: 8
+default:
+  <<: &shared  # the tuned entries all start from this
+    policy: MlpPolicy
+    n_envs: 8
+    n_timesteps: 1000000
+    norm_obs: true
+    norm_reward: true
+    n_steps: 256
+    target_kl: lin_0.04
+    n_branch_states: 256
+    n_branches: 4
+    branch_length: 8
+  norm_action: true
 
 # Only tried briefly.
 atari:
@@ -28,19 +30,19 @@ atari:
   policy_kwargs: dict(share_features_extractor=False)
 
 CartPole-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 150000
   n_steps: 128
   n_branch_states: 128
   target_kl: lin_0.02
 
 Acrobot-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 400000
   branch_length: 4
 
 Pendulum-v1:
-  <<: *default
+  <<: *shared
   n_timesteps: 300000
   n_steps: 200
   gamma: 0.9
@@ -48,7 +50,7 @@ Pendulum-v1:
 
 # Few, long branches: each restore plays its episode again, and short branches inherit the critic's errors.
 LunarLander-v3:
-  <<: *default
+  <<: *shared
   n_timesteps: 4970000
   n_steps: 1024
   gae_lambda: 0.98

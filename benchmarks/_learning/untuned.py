@@ -49,10 +49,12 @@ class Contender(NamedTuple):
     overrides: dict[str, str]
 
     def run(self, env: str, seed: int) -> Run:
-        return Run(self.algo, env, seed, self.label, {**self._for_spaces(env), **self.overrides})
+        return Run(self.algo, env, seed, self.label, {**self.overrides, **self._for_spaces(env)})
 
     def _for_spaces(self, env: str) -> dict[str, str]:
         """The command fits only a shipped file to an env's spaces, and a run has a copy of its entry."""
+        if env == "Taxi-v4" and "normalize" in self.overrides:  # VecNormalize refuses Discrete observations.
+            return {"normalize": "dict(norm_obs=False)"}
         if env == "Taxi-v4":
             return {key: str(value) for key, value in FOR_TABLES.get(self.algo, {}).items()}
         return ON_ENVPOOL if env in DM_CONTROL else {}

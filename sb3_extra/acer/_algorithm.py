@@ -27,7 +27,7 @@ from sb3_extra.acer._updates import DiscreteUpdate, DuelingUpdate, Update, mean_
 from sb3_extra.common.arguments import FLAG, FRACTION, NON_NEGATIVE, POSITIVE, Rule, integer, real
 from sb3_extra.common.extra_loss import ExtraLoss, extra_term, has_extra_loss
 from sb3_extra.common.on_policy import ExtraOnPolicyAlgorithm
-from sb3_extra.data.actions import ActionLayout
+from sb3_extra.data.actions import policy_layout
 from sb3_extra.data.inputs import Inputs
 from sb3_extra.data.rollout import Rollout
 from sb3_extra.networks.autograd import TorchBackend
@@ -87,6 +87,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
     :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
+    :param norm_action: Whether the policy draws Box actions for a range of -1 to 1, and scales them to their bounds.
     :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
         observation an "action_mask". True also reads ``info["action_mask"]``.
     :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
@@ -151,6 +152,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
         learn_std: bool = False,
         norm_obs: bool | None = None,
         norm_reward: bool | None = None,
+        norm_action: bool = False,
         use_masking: bool | None = None,
         sequence_length: int | None = None,
         fast_path: bool = True,
@@ -167,6 +169,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
             env,
             norm_obs=norm_obs,
             norm_reward=norm_reward,
+            norm_action=norm_action,
             use_masking=use_masking,
             sequence_length=sequence_length,
             fast_path=fast_path,
@@ -249,7 +252,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
         }
         if isinstance(self.action_space, spaces.Discrete):
             return DiscreteUpdate(**shared)
-        layout = ActionLayout(self.action_space)
+        layout = policy_layout(self.policy)
         log_std = self.policy.log_std if layout.n_amounts else None
         return DuelingUpdate(
             **shared,
@@ -409,8 +412,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
         self._reward_scaler.allow_for(self.replay_buffer.largest_reward())
 
     def _replay_layout(self) -> dict[str, Any]:
-        shape = state_shape(self._plain_policy)
-        return _replay_file.layout(self.observation_space, self.action_space, bool(self.use_masking), shape)
+        return _replay_file.layout(self._plain_policy, bool(self.use_masking))
 
     def set_parameters(
         self, load_path_or_dict: str | TensorDict, exact_match: bool = True, device: th.device | str = "auto"

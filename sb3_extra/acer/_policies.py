@@ -13,9 +13,11 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_extra.common import policies
-from sb3_extra.common.arguments import POSITIVE
-from sb3_extra.data.actions import ActionLayout
+from sb3_extra.data.actions import ActionLayout, policy_layout
 from sb3_extra.data.observations import count
+
+#: The paper's σ, as a share of half of an action's range.
+_RELATIVE_STD = 0.3
 
 
 class MlpPolicy(policies.MlpPolicy):
@@ -26,8 +28,7 @@ class MlpPolicy(policies.MlpPolicy):
     ``advantage_net`` gives the stochastic dueling network's A from the critic's features and an action.
 
     :param activation_fn: By default tanh with Discrete actions, and ReLU with the dueling network.
-    :param relative_std: σ at the start, as a share of half of each action's range. The default is the paper's.
-    :param log_std_init: The logarithm of σ at the start, in the actions' own units. It overrides ``relative_std``.
+    :param log_std_init: The logarithm of σ at the start. By default σ is 0.3 of half of each action's range.
     :param advantage_arch: The hidden layers of ``advantage_net``; by default the critic's, or [64, 64] if it has none.
     :param kwargs: ``ActorCriticPolicy``'s arguments.
     """
@@ -45,7 +46,6 @@ class MlpPolicy(policies.MlpPolicy):
         lr_schedule: Schedule,
         *,
         activation_fn: type[nn.Module] | None = None,
-        relative_std: float = 0.3,
         log_std_init: float | None = None,
         advantage_arch: list[int] | None = None,
         **kwargs: Any,
@@ -55,20 +55,19 @@ class MlpPolicy(policies.MlpPolicy):
                 f"advantage_arch={advantage_arch!r} is not allowed: it must be at least one layer, "
                 "or the best action could not depend on the state"
             )
-        POSITIVE.check("relative_std", relative_std)
         self.advantage_arch = advantage_arch
         kwargs["activation_fn"] = activation_fn or (nn.Tanh if isinstance(action_space, spaces.Discrete) else nn.ReLU)
         super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init or 0.0, **kwargs)
         if isinstance(self.action_dist, DiagGaussianDistribution):
-            self._start_within(ActionLayout(action_space), relative_std if log_std_init is None else None)
+            self._start_within(policy_layout(self), scale_std=log_std_init is None)
 
     @th.no_grad()
-    def _start_within(self, layout: ActionLayout, relative_std: float | None) -> None:
+    def _start_within(self, layout: ActionLayout, scale_std: bool) -> None:
         """Centre the first actions on their range: a small σ would never find a range that is far from zero."""
         low, high = (th.as_tensor(bound).to(self.log_std) for bound in (layout.low, layout.high))
         self.action_net.bias[-layout.n_amounts :] += (low + high) / 2  # type: ignore[index, operator]
-        if relative_std is not None:
-            self.log_std.copy_(th.log(relative_std * th.where(high > low, (high - low) / 2, 1.0)))
+        if scale_std:
+            self.log_std.copy_(th.log(_RELATIVE_STD * th.where(high > low, (high - low) / 2, 1.0)))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**super()._get_constructor_parameters(), "advantage_arch": self.advantage_arch}

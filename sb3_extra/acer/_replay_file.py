@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_extra.acer._policies import MlpPolicy
 from sb3_extra.acer._replay import SequenceReplayBuffer
 from sb3_extra.acer._transitions import Transitions
 from sb3_extra.data.inputs import Inputs, map_arrays
+from sb3_extra.networks.memory import state_shape
 from sb3_extra.saving import migrations
 from sb3_extra.saving.files import PathOrFile, damage_named, reader, safe_writer, whole_archive
 
@@ -42,15 +44,15 @@ def _describe(space: spaces.Space) -> Any:
     return f"MultiBinary({space.shape})"
 
 
-def layout(
-    observation_space: spaces.Space, action_space: spaces.Space, use_masking: bool, state_shape: tuple[int, ...] | None
-) -> dict[str, Any]:
+def layout(policy: MlpPolicy, use_masking: bool) -> dict[str, Any]:
     """Return what a file and a model must agree on, as JSON."""
+    shape = state_shape(policy)
     return {
-        "observation_space": _describe(observation_space),
-        "action_space": _describe(action_space),
+        "observation_space": _describe(policy.observation_space),
+        "action_space": _describe(policy.env_action_space),
+        "norm_action": policy.norm_action,
         "use_masking": use_masking,
-        "lstm_state": None if state_shape is None else list(state_shape),
+        "lstm_state": None if shape is None else list(shape),
     }
 
 

@@ -30,7 +30,7 @@ from sb3_extra.common.arguments import FLAG, MAPPING, NON_NEGATIVE, Rule, intege
 from sb3_extra.common.evaluation import check_masked_evaluation
 from sb3_extra.common.extra_loss import ExtraLoss, has_extra_loss
 from sb3_extra.common.policies import ExtraPolicy, State
-from sb3_extra.data.actions import choice_sizes, require_same_order, subspaces
+from sb3_extra.data.actions import choice_sizes, has_norm_action, require_same_order, subspaces
 from sb3_extra.data.masks import INFO, METHOD, MaskLayout, masks_for_predict
 from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter, batch_size, check_spaces
@@ -482,9 +482,10 @@ class ExtraAlgorithm(BaseAlgorithm):
         }
 
     def _needs_sb3_extra(self) -> bool:
-        """Tell whether plain SB3 would play the policy wrongly: without its statistics, masks, offsets or parts."""
+        """Tell whether plain SB3 would play the policy wrongly: without its statistics, masks, or spaces."""
         needs_adapter = SpaceAdapter(self.observation_space, self.action_space).is_needed
-        return normalizer_of(self._plain_policy) is not None or bool(self.use_masking) or needs_adapter
+        normalizes = normalizer_of(self._plain_policy) is not None or has_norm_action(self._plain_policy)
+        return normalizes or bool(self.use_masking) or needs_adapter
 
     def _saved_policy_class(self) -> Any:
         """The policy's alias where it has one: a pickled class breaks when it moves."""
@@ -535,6 +536,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         # Building the networks draws initial weights, which must not disturb a run that is going on.
         with th.random.fork_rng(devices=[]), th.inference_mode(False):
             model = super().load(file.for_sb3(), env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        transfer.require_same_settings(file.name, file.policy_settings, model.policy, only="norm_action")
         if model.env is not None:
             require_same_order(model.action_space, model.env.action_space)
             policy_normalizes = normalizer_of(model.policy) is not None

@@ -24,7 +24,7 @@ from sb3_extra.common.arguments import FLAG, FRACTION, MAPPING, NON_NEGATIVE, Ru
 from sb3_extra.common.extra_loss import has_extra_loss
 from sb3_extra.common.locals import Locals, step_locals
 from sb3_extra.common.policies import POLICY_ALIASES, ExtraPolicy
-from sb3_extra.data.actions import ActionLayout, choice_sizes
+from sb3_extra.data.actions import ActionLayout, choice_sizes, has_tanh, policy_layout
 from sb3_extra.data.batch import Batch, in_sequences
 from sb3_extra.data.bounds import bound_penalty
 from sb3_extra.data.inputs import Inputs, map_arrays
@@ -77,6 +77,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         "rollout_buffer_kwargs": MAPPING,
         "sequence_length": integer(1).or_none(),
         "norm_reward": FLAG.or_none(),
+        "norm_action": FLAG,
     }
     # The plain stream of a seed is env 0's too, and would correlate the actions' noise with that env's.
     _stream_key = (1,)
@@ -98,6 +99,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         *,
         norm_obs: bool | None,
         norm_reward: bool | None,
+        norm_action: bool,
         use_masking: bool | None,
         fast_path: bool,
         use_sde: bool,
@@ -111,6 +113,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self.use_sde = use_sde
         self.norm_obs = norm_obs
         self.norm_reward = norm_reward
+        self.norm_action = norm_action
         self.use_masking = use_masking
         self.fast_path = fast_path
         self.sequence_length = sequence_length
@@ -132,13 +135,23 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self._reward_scaler = RewardScaler(**vars(self).pop("_reward_statistics", {}))
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
-        both_spaces = self.observation_space, self.action_space
-        policy: Any = self.policy_class(*both_spaces, self.lr_schedule, use_sde=self.use_sde, **self.policy_kwargs)
-        self.policy = policy.to(self.device)
+        self.policy = self._new_policy().to(self.device)
         self._adopt_new_policy()
         self._make_rollout_buffer()
         self._maybe_recommend_cpu()
         self._choose_backend()
+
+    def _new_policy(self) -> Any:
+        arguments = dict(self.policy_kwargs)
+        if self.norm_action and not ActionLayout(self.action_space).is_normalized:
+            if not issubclass(self.policy_class, ExtraPolicy):
+                raise ValueError(
+                    f"norm_action=True is not allowed with policy={self.policy_class.__name__}, which cannot scale "
+                    "its actions. Derive it from a class in sb3_extra.common.policies, or pass norm_action=False"
+                )
+            arguments["norm_action"] = True
+        both_spaces = self.observation_space, self.action_space
+        return self.policy_class(*both_spaces, self.lr_schedule, use_sde=self.use_sde, **arguments)
 
     def _make_rollout_buffer(self) -> None:
         is_dict = isinstance(self.observation_space, spaces.Dict)
@@ -329,9 +342,9 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
 
     def _penalized_layout(self) -> ActionLayout | None:
         """The actions' layout, if ``bound_coef`` applies. Choices and squashed actions cannot leave their bounds."""
-        if not self.bound_coef or self.policy.squash_output:
+        if not self.bound_coef or has_tanh(self.policy):
             return None
-        layout = ActionLayout(self.action_space)
+        layout = policy_layout(self.policy)
         return layout if layout.n_amounts else None
 
     def _take_steps(

@@ -40,16 +40,39 @@ class ExtraPolicy(BasePolicy):
     The base of all our policies. It knows a space's ``start`` and parts, masks, and weights that bring statistics.
 
     Only ``predict`` gives actions in the env's own form. The other methods have flat rows, in ``action_space``.
+
+    :param norm_action: Whether the network's Box actions range from -1 to 1, and are then scaled to their bounds.
     """
 
     #: The env's action space.
     env_action_space: spaces.Space
     #: Where the masks came from in training, or None without masks. The model sets this.
     mask_source: str | None = None
+    norm_action = False
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        *args: Any,
+        norm_action: bool = False,
+        **kwargs: Any,
+    ) -> None:
         self.env_action_space = action_space
         super().__init__(observation_space, ActionLayout(action_space).flat_space, *args, **kwargs)
+        self.norm_action = norm_action and not self._squash_output  # A tanh's outputs are scaled in any case.
+
+    @property
+    def squash_output(self) -> bool:
+        """Whether actions need ``unscale_action``. That is all that SB3's code asks of this property."""
+        return self._squash_output or self.norm_action
+
+    def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
+        assert isinstance(self.action_space, spaces.Box)
+        layout = ActionLayout(self.env_action_space)
+        actions = layout.unsquashed(scaled_action) if layout.is_mixed else super().unscale_action(scaled_action)
+        # A Gaussian has no bounds, and rounding can carry even a saturated tanh just past one.
+        return actions.clip(self.action_space.low, self.action_space.high)
 
     def predict(
         self,
@@ -91,7 +114,8 @@ class ExtraPolicy(BasePolicy):
         return policy.to(get_device(device))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return {**super()._get_constructor_parameters(), "action_space": self.env_action_space}
+        scaling = {"norm_action": True} if self.norm_action else {}  # A subclass need not take this argument.
+        return {**super()._get_constructor_parameters(), "action_space": self.env_action_space, **scaling}
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         space = self.observation_space

@@ -6,6 +6,7 @@ Only the env and the caller of ``predict`` see the parts. Everywhere else an act
 are in the space's order, and a bit is a choice between two.
 """
 
+import copy
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -60,6 +61,21 @@ def env_action_space(policy: Any) -> spaces.Space:
     return getattr(policy, "env_action_space", policy.action_space)
 
 
+def has_norm_action(policy: Any) -> bool:
+    """Tell whether a policy, which may be SB3's, scales actions to their bounds without a tanh."""
+    return getattr(policy, "norm_action", False)
+
+
+def has_tanh(policy: Any) -> bool:
+    return policy.squash_output and not has_norm_action(policy)
+
+
+def policy_layout(policy: Any) -> "ActionLayout":
+    """Return the layout of the rows that a policy draws. Their amounts are in [-1, 1] if they are scaled afterwards."""
+    layout = ActionLayout(env_action_space(policy))
+    return layout.normalized() if policy.squash_output else layout
+
+
 class ActionLayout:
     """
     Where each part of an action lies in its flat row. It describes a space without parts too.
@@ -103,10 +119,21 @@ class ActionLayout:
         """The number of logits and means that a network gives. A MultiBinary space alone has one logit a bit."""
         return self.n_choices if isinstance(self.space, spaces.MultiBinary) else sum(self.choices) + self.n_amounts
 
+    @property
+    def is_normalized(self) -> bool:
+        """Whether every amount ranges from -1 to 1."""
+        return bool(np.all(self.low == -1) and np.all(self.high == 1))
+
+    def normalized(self) -> "ActionLayout":
+        """Return this layout with -1 and 1 as the bounds of its amounts."""
+        layout = copy.copy(self)
+        layout.low, layout.high = -np.ones_like(self.low), np.ones_like(self.high)
+        return layout
+
     def unsquashed(self, rows: np.ndarray) -> np.ndarray:
         """Return flat rows with their amounts scaled from [-1, 1] to their bounds."""
-        choices, amounts = rows[:, : self.n_choices], rows[:, self.n_choices :]
-        return np.concatenate([choices, self.low + 0.5 * (amounts + 1.0) * (self.high - self.low)], axis=1)
+        choices, amounts = rows[..., : self.n_choices], rows[..., self.n_choices :]
+        return np.concatenate([choices, self.low + 0.5 * (amounts + 1.0) * (self.high - self.low)], axis=-1)
 
     def unflatten(self, rows: np.ndarray) -> np.ndarray:
         """Return an array of objects with each row's action in the space's own form, clipped to its bounds."""

@@ -4,6 +4,7 @@ import copy
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
@@ -14,7 +15,7 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
-from sb3_extra.data.actions import env_action_space
+from sb3_extra.data.actions import ActionLayout, env_action_space, has_norm_action, has_tanh
 from sb3_extra.data.observations import stack
 from sb3_extra.data.spaces import SpaceAdapter
 from sb3_extra.deep_ga._policies import MlpPolicy, lstm_arguments
@@ -49,7 +50,10 @@ def actor_parts(policy: Any) -> ActorParts:
         return ActorParts(policy.features_extractor, [*policy.action_net], policy.squash_output, lstm)
     if isinstance(policy, ActorCriticPolicy | MaskableActorCriticPolicy):
         hidden = getattr(policy.mlp_extractor, "policy_net", policy.mlp_extractor)
-        return ActorParts(policy.pi_features_extractor, _leaves(hidden, policy.action_net), policy.squash_output, lstm)
+        *layers, last = _leaves(hidden, policy.action_net)
+        if has_norm_action(policy) and isinstance(last, nn.Linear):
+            last = _in_env_units(last, ActionLayout(env_action_space(policy)))
+        return ActorParts(policy.pi_features_extractor, [*layers, last], has_tanh(policy), lstm)
     if isinstance(policy, SACPolicy):
         return ActorParts(policy.actor.features_extractor, _leaves(policy.actor.latent_pi, policy.actor.mu), True)
     if isinstance(policy, TD3Policy):
@@ -60,6 +64,16 @@ def actor_parts(policy: Any) -> ActorParts:
         f"from_policy cannot read a {type(policy).__name__}: it reads actor-critic policies, and those "
         "of SAC, TD3, DQN and DeepGA"
     )
+
+
+@th.no_grad()
+def _in_env_units(layer: nn.Linear, layout: ActionLayout) -> nn.Linear:
+    """Return a copy of an actor's last layer that does the scaling of ``norm_action`` too."""
+    layer, amounts = copy.deepcopy(layer), slice(-layout.n_amounts, None)
+    low, high = layer.weight.new_tensor(layout.low), layer.weight.new_tensor(layout.high)
+    layer.weight[amounts] *= (high - low)[:, None] / 2
+    layer.bias[amounts] = low + (layer.bias[amounts] + 1) * (high - low) / 2
+    return layer
 
 
 def _leaves(*modules: nn.Module) -> list[nn.Module]:

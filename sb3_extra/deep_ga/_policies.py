@@ -106,13 +106,6 @@ class MlpPolicy(ExtraPolicy):
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self(observation)
 
-    def unscale_action(self, scaled_action: Any) -> Any:
-        assert isinstance(self.action_space, spaces.Box)
-        if self._layout.is_mixed:
-            return self._layout.unsquashed(scaled_action)
-        # Rounding can carry a saturated tanh just past the bound.
-        return super().unscale_action(scaled_action).clip(self.action_space.low, self.action_space.high)
-
 
 class CnnPolicy(MlpPolicy):
     """``MlpPolicy`` on SB3's ``NatureCNN``."""

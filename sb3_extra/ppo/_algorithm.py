@@ -148,6 +148,7 @@ class PPO(ProximalAlgorithm, sb3.PPO, _AnyActionSpace):  # type: ignore[misc]
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
     :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
+    :param norm_action: Whether the policy draws Box actions for a range of -1 to 1, and scales them to their bounds.
     :param bound_coef: The weight of a penalty on actions far outside a Box's bounds, which the env would clip.
     :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
         observation an "action_mask". True also reads ``info["action_mask"]``.
@@ -198,6 +199,7 @@ class PPO(ProximalAlgorithm, sb3.PPO, _AnyActionSpace):  # type: ignore[misc]
         *,
         norm_obs: bool | None = False,
         norm_reward: bool | None = False,
+        norm_action: bool = False,
         bound_coef: float = 0.0,
         use_masking: bool | None = None,
         sequence_length: int | None = None,
@@ -208,6 +210,7 @@ class PPO(ProximalAlgorithm, sb3.PPO, _AnyActionSpace):  # type: ignore[misc]
             env,
             norm_obs=norm_obs,
             norm_reward=norm_reward,
+            norm_action=norm_action,
             bound_coef=bound_coef,
             use_masking=use_masking,
             sequence_length=sequence_length,

@@ -52,6 +52,7 @@ class PPOPenalty(ProximalAlgorithm):
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
     :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
+    :param norm_action: Whether the policy draws Box actions for a range of -1 to 1, and scales them to their bounds.
     :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
         observation an "action_mask". True also reads ``info["action_mask"]``.
     :param sequence_length: The most steps that a recurrent policy's gradients cross; by default ``n_steps``.
@@ -105,6 +106,7 @@ class PPOPenalty(ProximalAlgorithm):
         rollout_buffer_kwargs: dict[str, Any] | None = None,
         norm_obs: bool | None = None,
         norm_reward: bool | None = False,
+        norm_action: bool = False,
         use_masking: bool | None = None,
         sequence_length: int | None = None,
         fast_path: bool = True,
@@ -121,6 +123,7 @@ class PPOPenalty(ProximalAlgorithm):
             env,
             norm_obs=norm_obs,
             norm_reward=norm_reward,
+            norm_action=norm_action,
             use_masking=use_masking,
             sequence_length=sequence_length,
             fast_path=fast_path,

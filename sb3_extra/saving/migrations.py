@@ -97,7 +97,7 @@ def _model_to_version_3(algorithm: str | None, attributes: dict[str, Any], membe
     """Version 3 brought normalisation, ``bound_coef``, and a stamp that describes the policy."""
     _add_missing(attributes, norm_obs=False, _initial_weights=None)
     if algorithm != "DeepGA":
-        _add_missing(attributes, norm_reward=False, bound_coef=0.0)
+        _add_missing(attributes, norm_reward=False, norm_action=False, bound_coef=0.0)
     if algorithm == "PPOPenalty":
         _add_missing(attributes, recompute_advantage=False)
     if algorithm == "ACKTR":
@@ -105,7 +105,7 @@ def _model_to_version_3(algorithm: str | None, attributes: dict[str, Any], membe
     return {
         "algorithm": algorithm,
         "version": 3,
-        "policy_settings": _policy_settings(algorithm, attributes),
+        "policy_settings": {**_policy_settings(algorithm, attributes), "norm_action": "False"},
         "critic_heads": ["value_net", "advantage_net"] if algorithm == "ACER" else ["value_net"],
     }
 
@@ -143,9 +143,10 @@ PADDED_WITH_NAN = "raw, padded with NaN"
 
 
 def upgrade_replay_header(name: str, header: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 brought masks and memory. Version 3 says in what form the observations are."""
+    """Version 2 brought masks and memory. Version 3 says in what form the observations and actions are."""
     _refuse_newer(name, header["version"], REPLAY_VERSION)
-    return {"use_masking": False, "lstm_state": None, "observation_form": PADDED_WITH_NAN, **header}
+    earlier = {"use_masking": False, "lstm_state": None, "observation_form": PADDED_WITH_NAN, "norm_action": False}
+    return {**earlier, **header}
 
 
 def read_replay_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:

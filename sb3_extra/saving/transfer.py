@@ -8,12 +8,13 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_extra.data.actions import ActionLayout, env_action_space
+from sb3_extra.data.actions import ActionLayout, env_action_space, has_norm_action, has_tanh
 from sb3_extra.data.spaces import space_parts
 
 Weights = Mapping[str, th.Tensor]
 
 _PARTS = "action_parts"
+_REMEDIES = {_PARTS: "Order the action's parts alike", "norm_action": "Give the model their norm_action"}
 
 
 def policy_settings(policy: BasePolicy) -> dict[str, str]:
@@ -24,7 +25,8 @@ def policy_settings(policy: BasePolicy) -> dict[str, str]:
     if has_hidden_layers and isinstance(activation := getattr(policy, "activation_fn", None), type):
         settings["activation_fn"] = str(activation)
     if isinstance(policy.action_space, spaces.Box):
-        settings["squash_output"] = str(bool(policy.squash_output))
+        settings["squash_output"] = str(bool(has_tanh(policy)))
+        settings["norm_action"] = str(has_norm_action(policy))
     if any(map(is_image_space, space_parts(policy.observation_space).values())):
         settings["normalize_images"] = str(bool(policy.normalize_images))
     if (layout := ActionLayout(env_action_space(policy))).has_parts:
@@ -32,13 +34,15 @@ def policy_settings(policy: BasePolicy) -> dict[str, str]:
     return settings
 
 
-def require_same_settings(source: str, theirs: Mapping[str, str], policy: BasePolicy) -> None:
-    """Refuse weights that would act otherwise in ``policy`` than they did in their ``source``."""
+def require_same_settings(source: str, theirs: Mapping[str, str], policy: BasePolicy, only: str | None = None) -> None:
+    """
+    Refuse weights that would act otherwise in ``policy`` than they did in their ``source``.
+
+    :param only: The one setting to compare; by default all.
+    """
     for name, own in policy_settings(policy).items():
-        if theirs.get(name, own) != own:
-            remedy = (
-                "Order the action's parts alike" if name == _PARTS else f"Give the model their {name} in policy_kwargs"
-            )
+        if only in (None, name) and theirs.get(name, own) != own:
+            remedy = _REMEDIES.get(name, f"Give the model their {name} in policy_kwargs")
             raise ValueError(
                 f"the weights in {source} were trained with {name}={theirs[name]}, but this policy has {own}, so they "
                 f"would act otherwise here. {remedy}"

@@ -50,6 +50,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
     :param norm_obs: Whether the policy normalises observations by running statistics, which are saved with it.
         None means yes, unless the env has a ``VecNormalize``.
     :param norm_reward: Whether to divide rewards by the running deviation of the return. None likewise.
+    :param norm_action: Whether the policy draws Box actions for a range of -1 to 1, and scales them to their bounds.
     :param use_masking: Whether to choose only legal actions. None means yes if the env has ``action_masks()``, or the
         observation an "action_mask". True also reads ``info["action_mask"]``.
     :param fast_path: Whether plain MLP policies act in NumPy. K-FAC itself always runs on torch.
@@ -95,6 +96,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
         rollout_buffer_kwargs: dict[str, Any] | None = None,
         norm_obs: bool | None = None,
         norm_reward: bool | None = None,
+        norm_action: bool = False,
         use_masking: bool | None = None,
         fast_path: bool = True,
         stats_window_size: int = 100,
@@ -110,6 +112,7 @@ class ACKTR(ExtraOnPolicyAlgorithm):
             env,
             norm_obs=norm_obs,
             norm_reward=norm_reward,
+            norm_action=norm_action,
             use_masking=use_masking,
             fast_path=fast_path,
             learning_rate=learning_rate,

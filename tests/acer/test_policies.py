@@ -86,8 +86,6 @@ def test_what_cannot_work_is_refused(tmp_path):
         ACER(ActorCriticPolicy, toy_envs())
     with pytest.raises(ValueError, match=r"advantage_arch=\[\]"):
         ACER("MlpPolicy", toy_envs(action_space=BOX), policy_kwargs={"advantage_arch": []})
-    with pytest.raises(ValueError, match="relative_std=0"):
-        ACER("MlpPolicy", toy_envs(action_space=BOX), policy_kwargs={"relative_std": 0})
     ACER("MlpPolicy", toy_envs(action_space=BOX)).save(tmp_path / "model")
     with pytest.raises(ValueError, match=r"use_sde=True .* fresh noise"):
         ACER.load(tmp_path / "model", use_sde=True)

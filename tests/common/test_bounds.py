@@ -73,7 +73,7 @@ def test_a_collection_of_ones_own_that_would_skip_it_is_refused():
         model.learn(1)
 
 
-@pytest.mark.parametrize(("arguments", "std"), [({}, 3), ({"relative_std": 0.7}, 7), ({"log_std_init": 0}, 1)])
+@pytest.mark.parametrize(("arguments", "std"), [({}, 3), ({"log_std_init": 0}, 1)])
 def test_acers_first_deviation_follows_the_range(arguments, std):
     model = make(ACER, spaces.Box(0, 20, (1,)), policy_kwargs=arguments)
     assert model.policy.log_std.exp().item() == pytest.approx(std)

@@ -68,6 +68,7 @@ CHANGES = {
     "norm_obs": Change(False, True),
     # The gradient methods
     "norm_reward": Change(False, True, normalize_advantage=False),
+    "norm_action": Change(False, True),
     "learning_rate": Change(1e-3, 1e-4, critic_update="adam"),
     "n_steps": Change(8, 4),
     "batch_size": Change(8, 4, critic_update="adam"),
@@ -76,7 +77,7 @@ CHANGES = {
     "normalize_advantage": Change(True, False, ent_coef=0.5),
     "ent_coef": Change(0.0, 0.5, learn_std=True),
     "bound_coef": Change(0.0, 1.0, env={"action_space": spaces.Box(-0.3, 0.3, (2,))}),
-    "ACER.bound_coef": Change(0.0, 1.0, policy_kwargs={"relative_std": 2}),
+    "ACER.bound_coef": Change(0.0, 1.0, policy_kwargs={"log_std_init": 2}),
     "vf_coef": Change(0.5, 0.0),
     "max_grad_norm": Change(100.0, 1e-3),
     "target_kl": Change(0.05, 1e-7),

@@ -6,13 +6,14 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_extra.data.actions import ActionLayout
 from sb3_extra.zoo._catalog import is_ours
 from sb3_extra.zoo._config.requested import env_arguments
 from sb3_extra.zoo._config.settings import SET_BY_FLAG, keywords_of
 from sb3_extra.zoo._errors import warn
 from sb3_extra.zoo._logs.folders import record_beside
 
-FIXED_BY_THE_MODEL = ("policy", "policy_kwargs", "use_sde", "norm_obs", "norm_reward")
+FIXED_BY_THE_MODEL = ("policy", "policy_kwargs", "use_sde", "norm_obs", "norm_reward", "norm_action")
 # No file holds these.
 _NOT_SAVED = ("env_factory", "ray_address")
 # VecNormalize's defaults for what is saved with its statistics and cannot change under them.
@@ -79,6 +80,9 @@ def record_what_applies(record: dict[str, Any], asked: dict[str, Any], model: An
 
     if "use_sde" in asked and bool(asked["use_sde"]) != model.use_sde:  # gSDE's log σ has another shape
         overrule("use_sde", model.use_sde)
+
+    if "norm_action" in asked and asked["norm_action"] != model.norm_action:
+        overrule("norm_action", model.norm_action, is_refused=not ActionLayout(model.action_space).is_normalized)
 
     for key in ("norm_obs", "norm_reward"):
         if key in asked and asked[key] != (used := getattr(model, key)):

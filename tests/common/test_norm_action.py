@@ -1,0 +1,135 @@
+"""``norm_action``: the policy learns for a range of -1 to 1, and the env gets its own units."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import stable_baselines3 as sb3
+from gymnasium import spaces
+from gymnasium.wrappers import RescaleAction
+from stable_baselines3.common.policies import ActorCriticPolicy
+
+from sb3_extra import ACER, ACKTR, NPG, PPO, TRPO, DeepGA, PPOPenalty, VineTRPO
+from tests.helpers import PARTS, ToyEnv, weights
+
+LOW, HIGH = np.float32([0, -0.02]), np.float32([50, 0.01])
+WIDE = spaces.Box(LOW, HIGH)
+STATES = np.random.default_rng(0).uniform(-1, 1, (20, 3)).astype(np.float32)
+PENALIZED = {"n_steps": 16, "bound_coef": 1.0}
+SETTINGS = {
+    PPO: {**PENALIZED, "batch_size": 16},
+    PPOPenalty: {**PENALIZED, "batch_size": 16},
+    TRPO: {**PENALIZED, "batch_size": 16, "cg_max_steps": 2},
+    NPG: {**PENALIZED, "batch_size": 16, "cg_max_steps": 2},
+    VineTRPO: {**PENALIZED, "batch_size": 16, "cg_max_steps": 2, "n_branch_states": 4, "branch_length": 2},
+    ACKTR: {"n_steps": 16},
+    ACER: {**PENALIZED, "policy_kwargs": {"log_std_init": 0}},
+}
+
+
+class UnitEnv(ToyEnv):
+    """``ToyEnv`` with ``WIDE`` actions, behind Gymnasium's ``RescaleAction``."""
+
+    def __init__(self):
+        super().__init__(action_space=spaces.Box(-1, 1, (2,)))
+        self._rescaled = RescaleAction(ToyEnv(action_space=WIDE), np.float32(-1), np.float32(1)).action
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward - action.sum() + self._rescaled(action).sum(), *rest
+
+
+class Own(ActorCriticPolicy):
+    """Derives from SB3's policy alone."""
+
+
+def make(algorithm=PPO, space=WIDE, policy="MlpPolicy", **settings):
+    settings = {"norm_action": True, **SETTINGS[algorithm], **settings}
+    return algorithm(policy, ToyEnv(action_space=space), seed=0, device="cpu", **settings)
+
+
+def far_from_the_centre(model):
+    """Some means then lie beyond a bound, and some within."""
+    weight = model.policy.action_net.weight.data
+    weight *= 3 / weight.norm(dim=1, keepdim=True)
+    return model
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+@pytest.mark.parametrize("algorithm", SETTINGS)
+def test_it_learns_as_in_an_env_whose_actions_are_rescaled(algorithm, fast_path):
+    model = make(algorithm, fast_path=fast_path).learn(16)
+    wrapped = algorithm("MlpPolicy", UnitEnv(), seed=0, device="cpu", fast_path=fast_path, **SETTINGS[algorithm])
+    assert weights(model) == pytest.approx(weights(wrapped.learn(16)), abs=1e-4)
+
+    unit_actions = far_from_the_centre(wrapped).predict(STATES, deterministic=True)[0]
+    model.policy.load_state_dict(wrapped.policy.state_dict())
+    assert (abs(unit_actions) == 1).any() and (abs(unit_actions) < 1).any()
+    for predictor in (model, model.policy):
+        actions = predictor.predict(STATES, deterministic=True)[0]
+        assert (actions - LOW) / (HIGH - LOW) == pytest.approx((unit_actions + 1) / 2, abs=1e-5)
+
+
+def test_acer_starts_at_the_centre_with_its_usual_share_of_the_range():
+    model = make(ACER, policy_kwargs={})
+    assert model.predict(STATES[0], deterministic=True)[0] == pytest.approx((LOW + HIGH) / 2, rel=0.1)
+    assert model.policy.log_std.exp().tolist() == pytest.approx([0.3, 0.3])
+
+
+@pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
+@pytest.mark.parametrize("space", [WIDE, PARTS])
+def test_every_copy_of_the_policy_gives_the_envs_own_actions(space, policy, tmp_path):
+    def flat_actions(predictor):
+        actions = predictor.predict(STATES, deterministic=True)[0]
+        assert all(map(space.contains, actions))
+        return np.array([spaces.flatten(space, action) for action in actions])
+
+    model = far_from_the_centre(make(space=space, policy=policy).learn(16))
+    model.save(tmp_path / "model")
+    model.policy.save(tmp_path / "policy")
+    evolving = DeepGA.from_policy(model.policy, ToyEnv(action_space=space))
+    for copied in (model.policy, PPO.load(tmp_path / "model"), model.policy.load(tmp_path / "policy"), evolving):
+        assert flat_actions(copied) == pytest.approx(flat_actions(model), abs=1e-4)
+
+
+def test_an_export_gives_the_envs_own_actions(tmp_path):
+    model = far_from_the_centre(make())
+    model.export(tmp_path / "policy.onnx")
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"observation": STATES})
+    assert actions.max() > 25 and actions == pytest.approx(model.predict(STATES, deterministic=True)[0], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("space", "settings"),
+    [
+        (spaces.Discrete(3), {"policy": Own}),
+        (spaces.Box(-1, 1, (2,)), {"policy": Own}),
+        (WIDE, {"use_sde": True, "policy_kwargs": {"squash_output": True}}),
+    ],
+)
+def test_it_changes_nothing_where_there_is_nothing_more_to_scale(space, settings):
+    plain, normalized = (make(space=space, norm_action=flag, **settings).learn(16) for flag in (False, True))
+    assert np.array_equal(weights(plain), weights(normalized))
+
+
+@pytest.mark.parametrize("saved_with", [False, True])
+def test_weights_and_experience_in_the_other_units_are_refused(saved_with, tmp_path):
+    saver, other = make(ACER, norm_action=saved_with).learn(16), make(ACER, norm_action=not saved_with)
+    saver.save(tmp_path / "model")
+    saver.save_replay_buffer(tmp_path / "buffer")
+    with pytest.raises(ValueError, match=f"trained with norm_action={saved_with}"):
+        ACER.load(tmp_path / "model", norm_action=not saved_with)
+    with pytest.raises(ValueError, match=f"trained with norm_action={saved_with}"):
+        other.set_parameters(tmp_path / "model")
+    with pytest.raises(ValueError, match=f"saved with norm_action {saved_with}"):
+        other.load_replay_buffer(tmp_path / "buffer")
+
+
+def test_what_only_sb3_knows_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="norm_action=True is not allowed with policy=Own"):
+        make(policy=Own)
+    sb3.PPO("MlpPolicy", ToyEnv(action_space=WIDE)).save(tmp_path / "theirs")
+    with pytest.raises(ValueError, match="trained with norm_action=False"):
+        make().set_parameters(tmp_path / "theirs")
+    make().save(tmp_path / "ours")
+    with pytest.raises(Exception, match="needs_sb3_extra"):
+        sb3.PPO.load(tmp_path / "ours")
