@@ -12,6 +12,7 @@ default:
   n_steps: 512
   batch_size: 256
   n_epochs: 8
+  gamma: 0.995
   learning_rate: lin_0.0015
   clip_range: 0.25
   ent_coef: 0.01

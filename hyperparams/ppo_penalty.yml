@@ -11,6 +11,7 @@ default:
   n_steps: 512
   batch_size: 256
   n_epochs: 8
+  gamma: 0.995
   learning_rate: lin_0.0015
   target_kl: lin_0.04_to_0.005
   recompute_advantage: true

@@ -8,14 +8,13 @@ default:
   norm_obs: true
   norm_reward: true
   norm_action: true
-  n_steps: 256
+  n_steps: 512
   batch_size: 256
-  gae_lambda: 0.93
+  gamma: 0.995
   learning_rate: lin_0.002
   n_critic_updates: 6
-  target_kl: lin_0.1
-  cg_damping: 0.3
-  ent_coef: 0.01
+  target_kl: lin_0.05
+  ent_coef: 0.015
   bound_coef: 0.1
   policy_kwargs: dict(activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 
