@@ -1,4 +1,4 @@
-"""Write the README's figures from the records of speed.py and learning.py."""
+"""Write the README's figures from the records of speed.py and untuned.py."""
 
 import argparse
 import json
@@ -10,10 +10,9 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from benchmarks import speed  # noqa: E402
-from benchmarks._learning import tables  # noqa: E402
+from benchmarks._learning import untuned  # noqa: E402
 from benchmarks._learning.cells import gather  # noqa: E402
 from benchmarks._learning.records import read_all  # noqa: E402
-from benchmarks._learning.tasks import MUJOCO  # noqa: E402
 from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra.zoo._markdown import table  # noqa: E402
 
@@ -27,7 +26,6 @@ SPEEDS = [
     ("ppo-cheetah-8", "HalfCheetah", "SBX PPO"),
     ("trpo-cheetah-8", "HalfCheetah", "sb3-contrib TRPO"),
 ]
-ALGOS = ("ppo_penalty", "acer", "trpo_extra", "acktr")
 
 
 def speeds() -> str:
@@ -40,9 +38,7 @@ def speeds() -> str:
 
 
 def scores() -> str:
-    cells = gather(read_all(ROOT / "benchmarks/results"))
-    shown = [cell for cell in cells if cell.algo in ALGOS and cell.env in MUJOCO.envs and not cell.label]
-    return tables.scores(shown, dict(zip(MUJOCO.envs, MUJOCO.published, strict=True)))
+    return untuned.summary(gather(read_all(ROOT / "benchmarks/untuned_results")))
 
 
 def main() -> None:

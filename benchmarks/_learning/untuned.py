@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_extra.zoo._config.defaults import FOR_TABLES
+from sb3_extra.zoo._config.defaults import FOR_CHOICES, FOR_TABLES
 from sb3_extra.zoo._markdown import table
 from sb3_extra.zoo._study.statistics import N_RESAMPLES, Estimate, interquartile_mean
 
@@ -40,6 +40,9 @@ DM_CONTROL = {**HELD_OUT_TASKS, **TUNING_TASKS}
 #: CleanRL's scores are from the -v4 tasks.
 GYMNASIUM = {"HalfCheetah-v5": 1443, "Hopper-v5": 2383, "Walker2d-v5": 2288, "LunarLander-v3": None, "Taxi-v4": None}
 ON_ENVPOOL = {"batched": "envpool", "policy": "MultiInputPolicy"}
+_FOR_DISCRETE_ACTIONS = {"Taxi-v4": FOR_TABLES, "LunarLander-v3": FOR_CHOICES}
+#: Seeds that a later change of the settings has seen, and those that take their place.
+_REPLACED_SEEDS = {("acer", "LunarLander-v3", 10): 13}
 CLEANRL = "*CleanRL's PPO*"
 
 
@@ -49,15 +52,18 @@ class Contender(NamedTuple):
     overrides: dict[str, str]
 
     def run(self, env: str, seed: int) -> Run:
+        seed = _REPLACED_SEEDS.get((self.algo, env, seed), seed)
         return Run(self.algo, env, seed, self.label, {**self.overrides, **self._for_spaces(env)})
 
     def _for_spaces(self, env: str) -> dict[str, str]:
         """The command fits only a shipped file to an env's spaces, and a run has a copy of its entry."""
+        if env in DM_CONTROL:
+            return ON_ENVPOOL
+        if self.label == UNTUNED:
+            return {key: str(value) for key, value in _FOR_DISCRETE_ACTIONS.get(env, {}).get(self.algo, {}).items()}
         if env == "Taxi-v4" and "normalize" in self.overrides:  # VecNormalize refuses Discrete observations.
             return {"normalize": "dict(norm_obs=False)"}
-        if env == "Taxi-v4":
-            return {key: str(value) for key, value in FOR_TABLES.get(self.algo, {}).items()}
-        return ON_ENVPOOL if env in DM_CONTROL else {}
+        return {}
 
 
 CONTENDERS = {

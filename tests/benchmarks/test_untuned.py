@@ -27,10 +27,18 @@ def test_a_contender_has_the_default_entry_even_where_a_tuned_one_exists():
 
 
 def test_a_contender_is_fitted_to_the_tasks_spaces():
-    trpo = CONTENDERS["trpo_extra"]
-    assert [trpo.run(env, 10).config()["ent_coef"] for env in ("Taxi-v4", "LunarLander-v3")] == [0.25, 0.01]
+    trpo, acer = CONTENDERS["trpo_extra"], CONTENDERS["acer"]
+    assert [trpo.run(env, 10).config()["ent_coef"] for env in ("Taxi-v4", "LunarLander-v3")] == [0.25, 0.015]
+    assert [acer.run(env, 11).config().get("gamma") for env in ("Taxi-v4", "LunarLander-v3")] == [None, 0.995]
+    assert CONTENDERS["sb3"].run("Taxi-v4", 10).overrides == {}
+    assert CONTENDERS["sb3-normalized"].run("Taxi-v4", 10).overrides == {"normalize": "dict(norm_obs=False)"}
     for config in (trpo.run(env, 10).config() for env in DM_CONTROL):
         assert (config["batched"], config["policy"]) == ("envpool", "MultiInputPolicy")
+
+
+def test_a_seed_that_a_retuning_has_seen_is_not_reported():
+    runs = untuned.runs(["acer"], ["LunarLander-v3", "Taxi-v4"], [10, 11])
+    assert [run.seed for run in runs] == [13, 10, 11, 11]
 
 
 def test_the_interval_holds_95_percent():

@@ -14,7 +14,7 @@ from tests.zoo.helpers import ROOT, algorithm
 
 FILES = {path.stem: yaml.safe_load(path.read_bytes()) for path in sorted((ROOT / "hyperparams").glob("*.yml"))}
 # Envs with no entry of their own.
-STAND_INS = {"default": "LunarLanderNoVel-v3", "atari": "BowlingNoFrameskip-v4"}
+STAND_INS = {"default": "LunarLanderContinuousNoVel-v3", "atari": "BowlingNoFrameskip-v4"}
 
 
 def test_every_algorithm_has_a_file_and_only_one_borrows_its_fallbacks():
@@ -43,12 +43,8 @@ def test_every_entry_has_been_trained_or_is_an_alias_of_one_that_has(algo):
     trained += [
         records.plain({key: trial[key] for key in trial.keys() - {"score", "seed", "commit"}}) for trial in scored
     ]
-    on_dm_control = map(json.loads, (ROOT / "benchmarks/searches/dm_control.jsonl").read_bytes().splitlines())
-    trained += [
-        {key: value for key, value in trial["config"].items() if key != "batched"} | {"policy": "MlpPolicy"}
-        for trial in on_dm_control
-        if trial["algo"] == algo
-    ]
+    untuned = [records.read(path)["config"] for path in (ROOT / "benchmarks/untuned_results" / algo).glob("*.json")]
+    trained += [{key: each[key] for key in each.keys() - {"batched"}} | {"policy": "MlpPolicy"} for each in untuned]
     untrained = [
         name
         for name, entry in FILES[algo].items()

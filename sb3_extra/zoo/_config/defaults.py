@@ -21,11 +21,17 @@ FOR_CNNS: dict[str, dict[str, Any]] = {
     "ppo_penalty": {"learning_rate": "lin_0.0003"},
     "acer": {"learning_rate": "lin_0.0007", "buffer_size": 50_000},
 }
-#: For Discrete states and actions. Each state has weights of its own that few rows move, and the entry's damping
-#: would hold those still. The policy would then drop an action everywhere because it is bad in most states.
-FOR_TABLES = {"trpo_extra": {"cg_damping": 0.001, "cg_max_steps": 20, "ent_coef": 0.25, "target_kl": "lin_0.03"}}
+#: For Discrete states and actions. Each state has weights of its own that few rows move, so a policy is quick to
+#: drop an action everywhere because it is bad in most states. TRPO's usual damping would also hold those weights still.
+FOR_TABLES: dict[str, dict[str, Any]] = {
+    "ppo_extra": {"ent_coef": 0.05},
+    "trpo_extra": {"cg_damping": 0.001, "cg_max_steps": 20, "ent_coef": 0.25, "target_kl": "lin_0.03"},
+}
+#: For Discrete actions with other states. ACER's entropy bonus is in units of the reward, and one that suits a table
+#: outweighs small costs here: on LunarLander the policy lands, but never turns its engines off.
+FOR_CHOICES: dict[str, dict[str, Any]] = {"acer": {"gamma": 0.995, "ent_coef": "lin_0.002"}}
 #: What ``fitted`` may change in an entry, unless the user has set it.
-OPEN_KEYS = frozenset({"policy", "norm_obs"}).union(*FOR_CNNS.values(), *FOR_TABLES.values())
+OPEN_KEYS = frozenset({"policy", "norm_obs"}).union(*FOR_CNNS.values(), *FOR_TABLES.values(), *FOR_CHOICES.values())
 _FLATTEN = "gymnasium.wrappers.FlattenObservation"
 _FLATTEN_PARTS = "sb3_extra.zoo.wrappers.FlattenParts"
 
@@ -35,8 +41,9 @@ def fitted(algo: str, settings: dict[str, Any], space: spaces.Space, action_spac
     changes, space = _policy_changes(algo, settings, space)
     if any(map(_needs_cnn, space_parts(space).values())):
         changes |= FOR_CNNS.get(built_in_name(algo), {})
-    if isinstance(space, spaces.Discrete) and isinstance(action_space, spaces.Discrete):
-        changes |= FOR_TABLES.get(built_in_name(algo), {})
+    if isinstance(action_space, spaces.Discrete):
+        by_algo = FOR_TABLES if isinstance(space, spaces.Discrete) else FOR_CHOICES
+        changes |= by_algo.get(built_in_name(algo), {})
     return changes
 
 
