@@ -93,8 +93,8 @@ def test_a_model_keeps_its_kind_of_normalisation_under_i(command):
     ("observed", "acted", "ent_coef"),
     [
         (spaces.Discrete(3), spaces.Discrete(2), 0.25),
-        (spaces.Discrete(3), VECTOR, 0.01),
-        (VECTOR, spaces.Discrete(2), 0.01),
+        (spaces.Discrete(3), VECTOR, 0.015),
+        (VECTOR, spaces.Discrete(2), 0.015),
     ],
 )
 def test_trpo_explores_more_only_where_states_and_actions_are_both_discrete(
@@ -104,6 +104,17 @@ def test_trpo_explores_more_only_where_states_and_actions_are_both_discrete(
     command(f"train --algo trpo_extra {showing(observed)} -n 1 -params n_envs:1 n_steps:2 cg_damping:0.5")
     model = final_model("trpo_extra", env="Show-v0")
     assert (model.ent_coef, model.cg_damping) == (ent_coef, 0.5)
+
+
+def test_the_entropy_bonus_of_ppo_and_acer_depends_on_the_spaces():
+    from sb3_extra.zoo._config.defaults import OPEN_KEYS, fitted
+
+    def changes(algo, observed):
+        return fitted(algo, {"policy": "MlpPolicy"}, observed, spaces.Discrete(2))
+
+    assert changes("ppo_extra", spaces.Discrete(3)) == {"ent_coef": 0.05} and changes("ppo_extra", VECTOR) == {}
+    assert changes("acer", VECTOR) == {"gamma": 0.995, "ent_coef": "lin_0.002"}
+    assert changes("acer", spaces.Discrete(3)) == {} and {"gamma", "ent_coef"} <= OPEN_KEYS
 
 
 def test_acer_keeps_fewer_transitions_only_of_images():
