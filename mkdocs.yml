@@ -33,7 +33,7 @@ nav:
       - Train on your own env: runs.md
       - Choose settings without tuning: defaults.md
       - Tune and compare: studies.md
-      - Normalise observations and rewards: normalization.md
+      - Normalise the env's units: normalization.md
       - Use Tuple and Dict actions: actions.md
       - Mask illegal actions: masks.md
       - Give a policy memory: memory.md
