@@ -36,7 +36,13 @@ from sb3_extra.data.observations import Observations
 from sb3_extra.data.spaces import SpaceAdapter, batch_size, check_spaces
 from sb3_extra.exporting import export_model
 from sb3_extra.networks import normalizer as normalizers
-from sb3_extra.networks.customisation import KNOWN, critic_heads, may_rely_on_raw_observations, overridden
+from sb3_extra.networks.customisation import (
+    AROUND_PREDICT,
+    KNOWN,
+    critic_heads,
+    may_rely_on_raw_observations,
+    overridden,
+)
 from sb3_extra.networks.fast.predictor import Chooser, Predictor
 from sb3_extra.networks.masking import lock_of, masking
 from sb3_extra.networks.normalizer import ObservationNormalizer, normalizer_of
@@ -52,7 +58,7 @@ from sb3_extra.vec_env._wrappers import Wrapper, describe_wrappers
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
-_PREDICTING = ("predict", "_predict", "obs_to_tensor", "unscale_action")
+_PREDICTING = (*AROUND_PREDICT, "_predict")
 _thread_pools = cache(ThreadpoolController)
 
 

@@ -21,6 +21,7 @@ from sb3_extra.common.arguments import integer
 from sb3_extra.common.policies import ExtraPolicy
 from sb3_extra.data.actions import ActionLayout
 from sb3_extra.deep_ga._lstm import SteppedLstm
+from sb3_extra.networks.customisation import AROUND_PREDICT
 
 LstmStates = tuple[th.Tensor, th.Tensor]
 
@@ -214,7 +215,7 @@ def check_trainable(policy: BasePolicy) -> None:
     """Refuse a policy whose ``predict`` may act otherwise than the networks that the GA plays."""
     if not isinstance(policy, MlpPolicy):
         raise ValueError(f"DeepGA cannot train a {type(policy).__name__}: it must be one of sb3_extra.deep_ga's")
-    for name in ("predict", "obs_to_tensor", "unscale_action"):
+    for name in AROUND_PREDICT:
         if name in vars(policy) or getattr(type(policy), name) is not getattr(MlpPolicy, name):
             raise ValueError(
                 f"DeepGA cannot train through {type(policy).__name__}.{name}, since it plays many networks in one "

@@ -16,6 +16,8 @@ RESULTS = ("forward", "evaluate_actions", "get_distribution", "predict_values")
 _STEPS = ("extract_features", "_get_action_dist_from_latent", "reset_noise", "_process_sequence")
 _BODY = ("forward", "forward_actor", "forward_critic")
 SAMPLING = ("sample", "get_actions", "log_prob", "entropy", "get_noise", "sample_weights")
+#: The methods that run before and after a policy's ``_predict``.
+AROUND_PREDICT = ("predict", "obs_to_tensor", "unscale_action")
 
 
 def overridden(owner: Any, names: Iterable[str], known: tuple[str, ...] = KNOWN) -> str | None:
@@ -56,8 +58,7 @@ def critic_heads(policy: BasePolicy) -> tuple[str, ...]:
 
 def own_predict(model: Any) -> str | None:
     """Name a method of the user's that runs around the policy's ``_predict``, in NumPy."""
-    around = ("predict", "obs_to_tensor", "unscale_action")
-    return overridden(model, ["predict"], _LIBRARIES) or overridden(model._plain_policy, around, _LIBRARIES)
+    return overridden(model, ["predict"], _LIBRARIES) or overridden(model._plain_policy, AROUND_PREDICT, _LIBRARIES)
 
 
 def users_code(model: Any) -> list[str]:
