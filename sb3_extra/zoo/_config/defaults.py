@@ -28,7 +28,7 @@ FOR_TABLES: dict[str, dict[str, Any]] = {
     "trpo_extra": {"cg_damping": 0.001, "cg_max_steps": 20, "ent_coef": 0.25, "target_kl": "lin_0.03"},
 }
 #: For Discrete actions with other states. ACER's entropy bonus is in units of the reward, and one that suits a table
-#: outweighs small costs here: on LunarLander the policy lands, but never turns its engines off.
+#: outweighs small costs here: on LunarLander it holds the training return below 150.
 FOR_CHOICES: dict[str, dict[str, Any]] = {"acer": {"gamma": 0.995, "ent_coef": "lin_0.002"}}
 #: What ``fitted`` may change in an entry, unless the user has set it.
 OPEN_KEYS = frozenset({"policy", "norm_obs"}).union(*FOR_CNNS.values(), *FOR_TABLES.values(), *FOR_CHOICES.values())
