@@ -70,6 +70,14 @@ def test_the_summary_counts_only_seeds_that_have_run_on_every_task():
     assert "| Taxi-v4 | 7.9 |  |" in lines and "| Hopper-v5 | not measured | 2383 |" in lines
 
 
+def test_a_reported_run_is_scored_on_32_episodes(monkeypatch):
+    asked = []
+    monkeypatch.setattr(command, "run_all", lambda *arguments: asked.append(arguments))
+    command.main(["run", "--contenders", "acer", "--envs", "Taxi-v4"])
+    ((runs, folder, _, n_episodes),) = asked
+    assert ([run.seed for run in runs], folder, n_episodes) == ([10, 11, 12], command.RECORDS, 32)
+
+
 def test_a_trial_sees_neither_a_held_out_task_nor_a_reported_seed(monkeypatch):
     asked = []
     monkeypatch.setattr(command, "run_all", lambda runs, *_: asked.extend(runs) or 1)

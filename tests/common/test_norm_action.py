@@ -111,6 +111,16 @@ def test_it_changes_nothing_where_there_is_nothing_more_to_scale(space, settings
     assert np.array_equal(weights(plain), weights(normalized))
 
 
+def test_a_squashed_policy_keeps_its_tanh_in_every_copy(tmp_path):
+    settings = {"use_sde": True, "policy_kwargs": {"squash_output": True}}
+    model, plain = far_from_the_centre(make(**settings)), make(norm_action=False, **settings)
+    model.save(tmp_path / "model")
+    plain.set_parameters(tmp_path / "model")
+    expected = model.predict(STATES, deterministic=True)[0]
+    for copied in (plain, DeepGA.from_policy(model.policy, ToyEnv(action_space=WIDE))):
+        assert copied.predict(STATES, deterministic=True)[0] == pytest.approx(expected, abs=1e-4)
+
+
 @pytest.mark.parametrize("saved_with", [False, True])
 def test_weights_and_experience_in_the_other_units_are_refused(saved_with, tmp_path):
     saver, other = make(ACER, norm_action=saved_with).learn(16), make(ACER, norm_action=not saved_with)

@@ -1,5 +1,6 @@
 """The user's own envs, configs and algorithms."""
 
+import shlex
 import sys
 from pathlib import Path
 
@@ -117,6 +118,22 @@ def test_the_entropy_bonus_of_ppo_and_acer_depends_on_the_spaces():
     assert changes("acer", spaces.Discrete(3)) == {} and {"gamma", "ent_coef"} <= OPEN_KEYS
 
 
+def test_trpo_gets_every_setting_for_tables(command, showing):
+    command(f"train --algo trpo_extra {showing(spaces.Discrete(3))} -n 1 --seed 0 -params n_envs:1 n_steps:2")
+    model = final_model("trpo_extra", env="Show-v0")
+    assert (model.cg_damping, model.cg_max_steps, model.ent_coef, model.target_kl(1)) == (0.001, 20, 0.25, 0.03)
+
+
+def test_a_subclass_is_fitted_as_its_parent_is(monkeypatch):
+    from sb3_extra.zoo._config.defaults import fitted
+    from sb3_extra.zoo._rl_zoo import ALGOS
+
+    monkeypatch.setitem(ALGOS, "mine", ALGOS["acer"])
+    monkeypatch.setitem(PARENTS, "mine", "acer")
+    own, parents = (fitted(algo, {"policy": "MlpPolicy"}, IMAGE, spaces.Discrete(2)) for algo in ("mine", "acer"))
+    assert own == parents and {"buffer_size", "gamma"} <= own.keys()
+
+
 def test_acer_keeps_fewer_transitions_only_of_images():
     from sb3_extra.zoo._config.defaults import OPEN_KEYS, fitted
 
@@ -226,6 +243,18 @@ def test_i_warns_of_what_it_cannot_apply_and_records_what_it_used(command, capsy
     assert warnings == ["policy_kwargs", "normalize"]
     saved = saved_config("ppo_penalty", 3)
     assert (saved["policy_kwargs"], saved["normalize"], saved["gamma"]) == ({"net_arch": [4]}, {"clip_obs": 5}, 0.5)
+
+
+@pytest.mark.parametrize("saved_with", [False, True])
+def test_a_model_keeps_the_units_of_its_actions_under_i(capsys, saved_with):
+    from sb3_extra.zoo.cli import main
+
+    sb3_extra.PPOPenalty("MlpPolicy", "Pendulum-v1", norm_action=saved_with, seed=0, device="cpu").save("earlier")
+    flags = tiny_config("ppo_penalty", norm_action=not saved_with)
+    main(shlex.split(f"train {flags} --env Pendulum-v1 -n 32 --eval-freq -1 -i earlier.zip"))
+    assert f"norm_action: {not saved_with} cannot apply" in capsys.readouterr().err
+    assert final_model("ppo_penalty", env="Pendulum-v1").policy.norm_action is saved_with
+    assert saved_config("ppo_penalty", env="Pendulum-v1")["norm_action"] is saved_with
 
 
 @pytest.mark.parametrize("normalize", [False, True])
