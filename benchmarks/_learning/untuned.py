@@ -10,8 +10,8 @@ from sb3_extra.zoo._config.defaults import FOR_CHOICES, FOR_TABLES
 from sb3_extra.zoo._markdown import table
 from sb3_extra.zoo._study.statistics import N_RESAMPLES, Estimate, interquartile_mean
 
-from .cells import Cell
-from .records import SB3_DEFAULTS, UNTUNED, Run
+from .cells import Cell, gather
+from .records import SB3_DEFAULTS, UNTUNED, Record, Run
 
 #: CleanRL's PPO at 1M steps, from its documentation. Settings are chosen on these nine tasks alone.
 TUNING_TASKS = {
@@ -53,7 +53,14 @@ class Contender(NamedTuple):
 
     def run(self, env: str, seed: int) -> Run:
         seed = _REPLACED_SEEDS.get((self.algo, env, seed), seed)
-        return Run(self.algo, env, seed, self.label, {**self.overrides, **self._for_spaces(env)})
+        overrides = {**self._for_spaces(env), **self.overrides}
+        if env == "Taxi-v4" and "normalize" in overrides:  # VecNormalize refuses Discrete observations.
+            overrides["normalize"] = "dict(norm_obs=False)"
+        return Run(self.algo, env, seed, self.label, overrides)
+
+    def has_made(self, record: Record) -> bool:
+        """Tell whether a record is of a run that this contender would make today."""
+        return Run.of(record) == self.run(record["env"], record["seed"])
 
     def _for_spaces(self, env: str) -> dict[str, str]:
         """The command fits only a shipped file to an env's spaces, and a run has a copy of its entry."""
@@ -61,8 +68,6 @@ class Contender(NamedTuple):
             return ON_ENVPOOL
         if self.label == UNTUNED:
             return {key: str(value) for key, value in _FOR_DISCRETE_ACTIONS.get(env, {}).get(self.algo, {}).items()}
-        if env == "Taxi-v4" and "normalize" in self.overrides:  # VecNormalize refuses Discrete observations.
-            return {"normalize": "dict(norm_obs=False)"}
         return {}
 
 
@@ -76,7 +81,13 @@ _TITLES = {"sb3": "SB3's defaults", "sb3-normalized": "SB3's, with `VecNormalize
 
 def runs(names: Iterable[str], envs: Iterable[str], seeds: Iterable[int]) -> list[Run]:
     """Return the runs seed by seed, so that a benchmark that is stopped has whole seeds."""
-    return [CONTENDERS[name].run(env, seed) for seed in seeds for name in names for env in envs]
+    made = (CONTENDERS[name].run(env, seed) for seed in seeds for name in names for env in envs)
+    return list({str(run): run for run in made}.values())  # A replaced seed may also be asked for by its own number.
+
+
+def current_cells(records: Iterable[Record]) -> list[Cell]:
+    """Gather the records, but for those whose settings for the spaces have changed since."""
+    return gather([record for record in records if any(each.has_made(record) for each in CONTENDERS.values())])
 
 
 def across_tasks(scores: list[list[float]], statistic: Callable[..., np.ndarray]) -> Estimate:

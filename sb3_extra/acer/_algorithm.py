@@ -213,7 +213,7 @@ class ACER(ExtraLoss, ExtraOnPolicyAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         self.average_policy = type(self.policy)(
-            self.observation_space, self.action_space, self.lr_schedule, use_sde=False, **self.policy_kwargs
+            self.observation_space, self.action_space, self.lr_schedule, use_sde=False, **self._policy_arguments()
         ).to(self.device)
         self._start_average()
         if not hasattr(self, "replay_buffer"):

@@ -542,7 +542,6 @@ class ExtraAlgorithm(BaseAlgorithm):
         # Building the networks draws initial weights, which must not disturb a run that is going on.
         with th.random.fork_rng(devices=[]), th.inference_mode(False):
             model = super().load(file.for_sb3(), env, device, custom_objects, print_system_info, force_reset, **kwargs)
-        transfer.require_same_settings(file.name, file.policy_settings, model.policy, only="norm_action")
         if model.env is not None:
             require_same_order(model.action_space, model.env.action_space)
             policy_normalizes = normalizer_of(model.policy) is not None
@@ -604,6 +603,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         if weights and weights.keys().isdisjoint(name for name, _ in policy.named_parameters()):
             raise ValueError(f"no weight in {file.name} has a place in {type(policy).__name__}")
         transfer.require_same_settings(file.name, file.policy_settings, policy)
+        transfer.require_same_units(transfer.metadata_of(weights), policy)
         if self.env is not None:
             vec_normalize.require_same_normalization(file.vec_normalize, self.env, normalizers.has_statistics(weights))
         if weights and not normalizers.has_statistics(weights):

@@ -24,7 +24,7 @@ from sb3_extra.common.arguments import FLAG, FRACTION, MAPPING, NON_NEGATIVE, Ru
 from sb3_extra.common.extra_loss import has_extra_loss
 from sb3_extra.common.locals import Locals, step_locals
 from sb3_extra.common.policies import POLICY_ALIASES, ExtraPolicy
-from sb3_extra.data.actions import ActionLayout, choice_sizes, has_tanh, policy_layout
+from sb3_extra.data.actions import NO_BOUND, ActionLayout, choice_sizes, has_norm_action, has_tanh, policy_layout
 from sb3_extra.data.batch import Batch, in_sequences
 from sb3_extra.data.bounds import bound_penalty
 from sb3_extra.data.inputs import Inputs, map_arrays
@@ -142,16 +142,25 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self._choose_backend()
 
     def _new_policy(self) -> Any:
-        arguments = dict(self.policy_kwargs)
-        if self.norm_action and not ActionLayout(self.action_space).is_normalized:
-            if not issubclass(self.policy_class, ExtraPolicy):
-                raise ValueError(
-                    f"norm_action=True is not allowed with policy={self.policy_class.__name__}, which cannot scale "
-                    "its actions. Derive it from a class in sb3_extra.common.policies, or pass norm_action=False"
-                )
-            arguments["norm_action"] = True
         both_spaces = self.observation_space, self.action_space
-        return self.policy_class(*both_spaces, self.lr_schedule, use_sde=self.use_sde, **arguments)
+        return self.policy_class(*both_spaces, self.lr_schedule, use_sde=self.use_sde, **self._policy_arguments())
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        """Return ``policy_kwargs``, with ``norm_action`` where there is a range to scale to."""
+        layout = ActionLayout(self.action_space)
+        if not self.norm_action or layout.is_normalized:
+            return self.policy_kwargs
+        if layout.is_unbounded:
+            raise ValueError(
+                f"norm_action=True is not allowed with {self.action_space}: a bound of {NO_BOUND:g} or more gives "
+                "no range to scale to. Give the Box the range that actions should have, or pass norm_action=False"
+            )
+        if not issubclass(self.policy_class, ExtraPolicy):
+            raise ValueError(
+                f"norm_action=True is not allowed with policy={self.policy_class.__name__}, which cannot scale "
+                "its actions. Derive it from a class in sb3_extra.common.policies, or pass norm_action=False"
+            )
+        return {**self.policy_kwargs, "norm_action": True}
 
     def _make_rollout_buffer(self) -> None:
         is_dict = isinstance(self.observation_space, spaces.Dict)
@@ -268,6 +277,11 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
                     f"{name}=True cannot be honoured: {type(self).__name__}.collect_rollouts does not call the one "
                     "that it overrides, which keeps the statistics. Call that one, or use VecNormalize"
                 )
+        if has_norm_action(self._plain_policy):
+            raise ValueError(
+                f"norm_action=True cannot be honoured: {type(self).__name__}.collect_rollouts does not call the one "
+                "that it overrides, which scales the actions. Call that one, or use Gymnasium's RescaleAction"
+            )
         if self._penalized_layout() is not None:
             raise ValueError(
                 f"bound_coef={self.bound_coef} cannot be honoured: {type(self).__name__}.collect_rollouts does not "

@@ -31,6 +31,7 @@ from sb3_extra.networks.masking import masking, masks_are_required, masks_are_se
 from sb3_extra.networks.mixed import MixedDistribution
 from sb3_extra.networks.normalizer import match_loaded_state
 from sb3_extra.networks.tensors import copy_without_graph
+from sb3_extra.saving import transfer
 
 State = tuple[np.ndarray, ...] | None
 
@@ -124,9 +125,16 @@ class ExtraPolicy(BasePolicy):
             return AnyKeyExtractor(space, **self.features_extractor_kwargs)  # type: ignore[arg-type]
         return super().make_features_extractor()
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
-        match_loaded_state(self, state_dict, prefix, *args)
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if hasattr(destination, "_metadata"):  # A plain dict, which a caller may give, has none.
+            destination._metadata[prefix[:-1]] |= transfer.action_units(self)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, metadata: Any, *args: Any, **kwargs: Any) -> None:
+        if metadata and f"{prefix}action_net.weight" in state_dict:
+            transfer.require_same_units(metadata, self)
+        match_loaded_state(self, state_dict, prefix, metadata)
+        super()._load_from_state_dict(state_dict, prefix, metadata, *args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ExtraPolicy":
         return copy_without_graph(self, self, memo)

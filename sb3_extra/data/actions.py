@@ -15,6 +15,8 @@ import numpy as np
 from gymnasium import spaces
 
 Path = tuple[Any, ...]
+#: SB3 refuses an infinite bound, so people write a huge one where they mean none. From this size up, we take it so.
+NO_BOUND = 1e9
 
 
 def subspaces(space: spaces.Space) -> dict[Any, spaces.Space] | None:
@@ -123,6 +125,11 @@ class ActionLayout:
     def is_normalized(self) -> bool:
         """Whether every amount ranges from -1 to 1."""
         return bool(np.all(self.low == -1) and np.all(self.high == 1))
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether some amount has a bound so large that it stands for none."""
+        return bool(np.any(np.abs([self.low, self.high]) >= NO_BOUND))
 
     def normalized(self) -> "ActionLayout":
         """Return this layout with -1 and 1 as the bounds of its amounts."""

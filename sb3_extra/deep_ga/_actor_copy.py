@@ -121,7 +121,10 @@ def copy_actor(source: BasePolicy, target: MlpPolicy) -> None:
             copied.get_parameter(name).requires_grad_(original.requires_grad)
     if (normalizer := normalizer_of(source)) is not None:
         add_normalizer(target).load_state_dict(normalizer.state_dict())
-    if not np.allclose(_probe(source), _probe(target), rtol=1e-3, atol=1e-3):
+    # float32 rounds an action that is scaled to a wide range by a share of that range.
+    layout = ActionLayout(source.action_space)
+    rounding = 1e-6 * np.abs([layout.low, layout.high]).max() if has_norm_action(source) else 0.0
+    if not np.allclose(_probe(source), _probe(target), rtol=1e-3, atol=1e-3 + rounding):
         raise ValueError(
             f"from_policy cannot copy {type(source).__name__}: its deterministic actions are not those of its layers, "
             "as with a custom distribution"

@@ -105,7 +105,7 @@ def _model_to_version_3(algorithm: str | None, attributes: dict[str, Any], membe
     return {
         "algorithm": algorithm,
         "version": 3,
-        "policy_settings": {**_policy_settings(algorithm, attributes), "norm_action": "False"},
+        "policy_settings": _policy_settings(algorithm, attributes),
         "critic_heads": ["value_net", "advantage_net"] if algorithm == "ACER" else ["value_net"],
     }
 

@@ -14,7 +14,6 @@ from sb3_extra.data.spaces import space_parts
 Weights = Mapping[str, th.Tensor]
 
 _PARTS = "action_parts"
-_REMEDIES = {_PARTS: "Order the action's parts alike", "norm_action": "Give the model their norm_action"}
 
 
 def policy_settings(policy: BasePolicy) -> dict[str, str]:
@@ -26,7 +25,6 @@ def policy_settings(policy: BasePolicy) -> dict[str, str]:
         settings["activation_fn"] = str(activation)
     if isinstance(policy.action_space, spaces.Box):
         settings["squash_output"] = str(bool(has_tanh(policy)))
-        settings["norm_action"] = str(has_norm_action(policy))
     if any(map(is_image_space, space_parts(policy.observation_space).values())):
         settings["normalize_images"] = str(bool(policy.normalize_images))
     if (layout := ActionLayout(env_action_space(policy))).has_parts:
@@ -34,19 +32,38 @@ def policy_settings(policy: BasePolicy) -> dict[str, str]:
     return settings
 
 
-def require_same_settings(source: str, theirs: Mapping[str, str], policy: BasePolicy, only: str | None = None) -> None:
-    """
-    Refuse weights that would act otherwise in ``policy`` than they did in their ``source``.
-
-    :param only: The one setting to compare; by default all.
-    """
+def require_same_settings(source: str, theirs: Mapping[str, str], policy: BasePolicy) -> None:
+    """Refuse weights that would act otherwise in ``policy`` than they did in their ``source``."""
     for name, own in policy_settings(policy).items():
-        if only in (None, name) and theirs.get(name, own) != own:
-            remedy = _REMEDIES.get(name, f"Give the model their {name} in policy_kwargs")
+        if theirs.get(name, own) != own:
+            remedy = (
+                "Order the action's parts alike" if name == _PARTS else f"Give the model their {name} in policy_kwargs"
+            )
             raise ValueError(
                 f"the weights in {source} were trained with {name}={theirs[name]}, but this policy has {own}, so they "
                 f"would act otherwise here. {remedy}"
             )
+
+
+def action_units(policy: BasePolicy) -> dict[str, bool | None]:
+    """Return what a ``state_dict``'s metadata says of ``norm_action``: None where it would make no difference."""
+    is_needless = has_tanh(policy) or ActionLayout(env_action_space(policy)).is_normalized
+    return {"norm_action": None if is_needless else has_norm_action(policy)}
+
+
+def metadata_of(weights: Weights) -> Mapping[str, Any]:
+    """Return what torch keeps beside a ``state_dict`` for its outermost module."""
+    return getattr(weights, "_metadata", {}).get("", {})
+
+
+def require_same_units(metadata: Mapping[str, Any], policy: BasePolicy) -> None:
+    """Refuse a ``state_dict`` whose actions are in other units. SB3's says nothing, and has the env's own."""
+    theirs, own = metadata.get("norm_action", False), action_units(policy)["norm_action"]
+    if {theirs, own} == {True, False}:
+        raise ValueError(
+            f"these weights were trained with norm_action={theirs}, but this policy has {own}, so their actions "
+            "would be in other units here. Give the model their norm_action"
+        )
 
 
 def require_same_kind(weights: Weights, policy: BasePolicy) -> None:

@@ -39,6 +39,7 @@ def test_a_contender_is_fitted_to_the_tasks_spaces():
 def test_a_seed_that_a_retuning_has_seen_is_not_reported():
     runs = untuned.runs(["acer"], ["LunarLander-v3", "Taxi-v4"], [10, 11])
     assert [run.seed for run in runs] == [13, 10, 11, 11]
+    assert len(untuned.runs(["acer"], ["LunarLander-v3"], [10, 13])) == 1
 
 
 def test_the_interval_holds_95_percent():
@@ -88,3 +89,16 @@ def test_a_trial_sees_neither_a_held_out_task_nor_a_reported_seed(monkeypatch):
         command.main(["try", "--algo", "acer", "--seed", "10"])
     with pytest.raises(SystemExit, match="higher ones are for tuning"):
         command.main(["run", "--seeds", "100"])
+
+
+def test_a_run_with_earlier_settings_for_its_spaces_is_left_out(monkeypatch):
+    add_record("acer", "LunarLander-v3", 11, 100)
+    monkeypatch.setitem(untuned.FOR_CHOICES, "acer", {"gamma": 0.9})
+    add_record("acer", "LunarLander-v3", 12, 280)
+    (cell,) = untuned.current_cells(records.read_all(RESULTS))
+    assert [record["mean"] for record in cell.records] == [280]
+
+
+def test_a_trials_own_change_wins_over_the_settings_for_the_spaces():
+    trial = untuned.Contender("acer", records.UNTUNED, {"policy": "MultiInputLstmPolicy"})
+    assert trial.run("CheetahRun-v1", 100).config()["policy"] == "MultiInputLstmPolicy"

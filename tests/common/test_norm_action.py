@@ -1,5 +1,7 @@
 """``norm_action``: the policy learns for a range of -1 to 1, and the env gets its own units."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,8 +9,10 @@ import stable_baselines3 as sb3
 from gymnasium import spaces
 from gymnasium.wrappers import RescaleAction
 from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import nn
 
 from sb3_extra import ACER, ACKTR, NPG, PPO, TRPO, DeepGA, PPOPenalty, VineTRPO
+from tests import released
 from tests.helpers import PARTS, ToyEnv, weights
 
 LOW, HIGH = np.float32([0, -0.02]), np.float32([50, 0.01])
@@ -143,3 +147,63 @@ def test_what_only_sb3_knows_is_refused(tmp_path):
     make().save(tmp_path / "ours")
     with pytest.raises(Exception, match="needs_sb3_extra"):
         sb3.PPO.load(tmp_path / "ours")
+
+
+@pytest.mark.parametrize("algorithm", [PPO, ACER])
+@pytest.mark.parametrize("saved_with", [False, True])
+def test_a_dict_of_weights_in_the_other_units_is_refused(algorithm, saved_with):
+    saver, other = make(algorithm, norm_action=saved_with), make(algorithm, norm_action=not saved_with).learn(16)
+    before = weights(other)
+    with pytest.raises(ValueError, match=f"trained with norm_action={saved_with}"):
+        other.set_parameters(saver.get_parameters())
+    with pytest.raises(ValueError, match=f"trained with norm_action={saved_with}"):
+        other.policy.load_state_dict(saver.policy.state_dict())
+    assert np.array_equal(weights(other), before)
+
+    hidden = saver.policy.state_dict()
+    del hidden["action_net.weight"]
+    assert "action_net.weight" in other.policy.load_state_dict(hidden, strict=False).missing_keys
+
+
+def test_weights_for_a_range_of_one_fit_either_way(tmp_path):
+    unit, wide = make(space=spaces.Box(-1, 1, (2,))).learn(16), make()
+    unit.save(tmp_path / "unit")
+    for model in (wide, make(norm_action=False)):
+        model.set_parameters(tmp_path / "unit")
+        assert np.array_equal(weights(model), weights(unit))
+    unit.set_parameters(wide.learn(16).get_parameters())
+    assert np.array_equal(weights(unit), weights(wide))
+
+
+def test_another_algorithms_file_in_the_other_units_is_refused(tmp_path):
+    make(ACER).save(tmp_path / "acer")
+    with pytest.raises(ValueError, match="trained with norm_action=True"):
+        make(norm_action=False, policy_kwargs={"activation_fn": nn.ReLU}).set_parameters(tmp_path / "acer")
+
+
+def test_a_released_model_keeps_the_units_of_its_actions():
+    for folder in ("format_1_ppo", "format_3"):
+        with pytest.raises(ValueError, match="trained with norm_action=False"):
+            PPO.load(Path(released.__file__).with_name(folder) / "PPO.zip", norm_action=True)
+
+
+@pytest.mark.parametrize("bound", [1e9, np.finfo(np.float32).max])
+def test_a_bound_that_stands_for_none_is_refused(bound):
+    with pytest.raises(ValueError, match="no range to scale to"):
+        make(space=spaces.Box(np.float32([0, -bound]), np.float32([1, 0])))
+
+
+def test_the_ga_takes_over_a_policy_with_a_very_wide_range():
+    wide = spaces.Box(-1e7, 1e7, (2,))
+    model = make(space=wide)
+    model.policy.action_net.weight.data *= 1e-4  # So the actions are small beside the range.
+    evolving = DeepGA.from_policy(model.policy, ToyEnv(action_space=wide))
+    expected = model.predict(STATES, deterministic=True)[0]
+    assert evolving.predict(STATES, deterministic=True)[0] == pytest.approx(expected, abs=2)
+
+
+def test_a_collection_of_ones_own_that_might_not_scale_is_refused():
+    model = make(bound_coef=0)
+    model.collect_rollouts = lambda *args, **kwargs: sb3.PPO.collect_rollouts(model, *args, **kwargs)
+    with pytest.raises(ValueError, match="norm_action=True cannot be honoured"):
+        model.learn(1)

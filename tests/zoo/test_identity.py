@@ -90,6 +90,20 @@ def test_a_module_counts_that_only_a_script_or_a_python_config_imports(paying, m
     assert run_key(flags) != first
 
 
+def test_what_the_default_entry_is_fitted_with_counts(monkeypatch):
+    from sb3_extra.zoo._config.defaults import FOR_TABLES
+    from sb3_extra.zoo._study.identity import run_key
+    from sb3_extra.zoo._study.runs import RunSpec
+
+    def key(*flags):
+        return run_key(RunSpec("ppo_extra", "FrozenLake8x8-v1", 0, Path("study"), flags).train_flags())
+
+    first = key()
+    assert key() == first != key("--hyperparams", "ent_coef:0.01")  # That is the entry's value before it is fitted.
+    monkeypatch.setitem(FOR_TABLES, "ppo_extra", {"ent_coef": 0.5})
+    assert key() != first
+
+
 def test_another_model_behind_i_makes_a_new_run(command):
     line = study("--envs CartPole-v1 --seeds 0 -i start/CartPole-v1.zip")
     for number in (1, 2):

@@ -7,6 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import yaml
 from gymnasium import spaces
 
 import sb3_extra
@@ -122,6 +123,28 @@ def test_trpo_gets_every_setting_for_tables(command, showing):
     command(f"train --algo trpo_extra {showing(spaces.Discrete(3))} -n 1 --seed 0 -params n_envs:1 n_steps:2")
     model = final_model("trpo_extra", env="Show-v0")
     assert (model.cg_damping, model.cg_max_steps, model.ent_coef, model.target_kl(1)) == (0.001, 20, 0.25, 0.03)
+
+
+@pytest.mark.parametrize(
+    ("space", "wrapper", "expected"),
+    [
+        (spaces.Discrete(3), "VecCheckNan", {"ent_coef": 0.25}),
+        (spaces.Dict(a=VECTOR), "VecCheckNan", {"policy": "MultiInputPolicy"}),
+        (spaces.Dict(a=VECTOR), "VecExtractDictObs: {key: a}", {"policy": "MlpPolicy"}),
+    ],
+)
+def test_the_entry_fits_what_a_vec_env_wrapper_shows(command, showing, space, wrapper, expected):
+    wrappers = [yaml.safe_load(f"stable_baselines3.common.vec_env.{wrapper}")]
+    changes = f"n_envs:1 n_steps:2 {shlex.quote(f'vec_env_wrapper:{wrappers}')}"
+    command(f"train --algo trpo_extra {showing(space)} -n 1 --eval-freq -1 -params {changes}")
+    assert saved_config("trpo_extra", env="Show-v0").items() >= expected.items()
+
+
+def test_actions_without_a_real_bound_are_not_scaled(command, showing, monkeypatch):
+    largest = np.finfo(np.float32).max
+    monkeypatch.setattr(Showing, "action_space", spaces.Box(-largest, largest, (1,)))
+    command(f"train --algo trpo_extra {showing(VECTOR)} -n 1 --eval-freq -1 -params n_envs:1 n_steps:2")
+    assert abs(final_model("trpo_extra", env="Show-v0").predict(np.zeros(2))[0]) < 10
 
 
 def test_a_subclass_is_fitted_as_its_parent_is(monkeypatch):

@@ -1,10 +1,10 @@
 """``tune``: its trials, its check on fresh seeds, and the config that it writes."""
 
 import hashlib
-import json
 import pickle
 import re
 import shlex
+import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -172,7 +172,7 @@ def test_a_stopped_search_goes_on_and_more_trials_repeat_nothing(command, refusa
     assert list(trial_rows()) == ["default"]
 
 
-def test_trials_count_only_while_the_envs_data_is_as_they_read_it(command, scored, started):  # noqa: F811
+def test_trials_count_only_while_the_envs_data_is_as_they_read_it(command, scored, started, monkeypatch):  # noqa: F811
     def n_new_trials(data):
         Path("prices.csv").write_text(data)
         started.clear()
@@ -180,10 +180,12 @@ def test_trials_count_only_while_the_envs_data_is_as_they_read_it(command, score
         return sum(int(each.split()[-1]) >= FIRST_TRIAL_SEED for each in started)
 
     scored(default=[1, 1], trial_1=[2, 2])
-    assert n_new_trials("old") == 2
-    record = json.dumps({"prices.csv": hashlib.sha256(b"old").hexdigest()})
-    Path("tuning/trials/ppo_penalty/CartPole-v1_1/data_files.json").write_text(record)  # as the run's process does
-    assert [n_new_trials(data) for data in ("old", "new", "old")] == [0, 1, 0]  # Only that run had read the file.
+    digests = {"prices.csv": hashlib.sha256(b"old").hexdigest()}
+    with monkeypatch.context() as patch:  # Only a run in a process of its own notes its files.
+        patch.setattr("sb3_extra.zoo._study.tune.recorded_digests", lambda folder: digests)
+        assert n_new_trials("old") == 2
+    shutil.rmtree("tuning/trials/ppo_penalty")
+    assert [n_new_trials(data) for data in ("old", "new", "old")] == [0, 2, 0]
     assert len(list(Path("tuning/trials").glob("*.json"))) == 2
 
 

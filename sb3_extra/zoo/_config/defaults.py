@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_extra.data.actions import ActionLayout
 from sb3_extra.data.masks import MASK_KEY
 from sb3_extra.data.spaces import space_parts
 from sb3_extra.zoo._catalog import built_in_name, is_ours
@@ -30,8 +31,9 @@ FOR_TABLES: dict[str, dict[str, Any]] = {
 #: For Discrete actions with other states. ACER's entropy bonus is in units of the reward, and one that suits a table
 #: outweighs small costs here: on LunarLander it holds the training return below 150.
 FOR_CHOICES: dict[str, dict[str, Any]] = {"acer": {"gamma": 0.995, "ent_coef": "lin_0.002"}}
+_TABLES = FOR_CNNS, FOR_TABLES, FOR_CHOICES
 #: What ``fitted`` may change in an entry, unless the user has set it.
-OPEN_KEYS = frozenset({"policy", "norm_obs"}).union(*FOR_CNNS.values(), *FOR_TABLES.values(), *FOR_CHOICES.values())
+OPEN_KEYS = frozenset({"policy", "norm_obs", "norm_action"}).union(*(row for each in _TABLES for row in each.values()))
 _FLATTEN = "gymnasium.wrappers.FlattenObservation"
 _FLATTEN_PARTS = "sb3_extra.zoo.wrappers.FlattenParts"
 
@@ -44,7 +46,14 @@ def fitted(algo: str, settings: dict[str, Any], space: spaces.Space, action_spac
     if isinstance(action_space, spaces.Discrete):
         by_algo = FOR_TABLES if isinstance(space, spaces.Discrete) else FOR_CHOICES
         changes |= by_algo.get(built_in_name(algo), {})
+    if settings.get("norm_action") and ActionLayout(action_space).is_unbounded:
+        changes["norm_action"] = False
     return changes
+
+
+def possible_changes(algo: str) -> list[dict[str, Any]]:
+    """Return each set of values that ``fitted`` may give an algorithm's entry."""
+    return [each.get(built_in_name(algo), {}) for each in _TABLES]
 
 
 def _policy_changes(algo: str, settings: dict[str, Any], space: spaces.Space) -> tuple[dict[str, Any], spaces.Space]:

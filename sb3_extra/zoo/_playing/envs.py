@@ -94,9 +94,11 @@ class EnvRecipe:
         return replace(self, env_kwargs={**self.env_kwargs, "render_mode": render_mode}, batching=batching)
 
     def both_spaces(self) -> tuple[spaces.Space, spaces.Space]:
-        """Return the observation space and the action space of one env inside ``env_wrapper``."""
-        if self.batching is not None:
-            env: Any = self.batching.make(1, self.env_kwargs)
+        """Return the observation space and the action space that the config's wrappers show."""
+        if self.vec_env_wrapper is not None:
+            env: Any = self.vec_env_wrapper(self._base(1, seed=None, monitor_dir=None))
+        elif self.batching is not None:
+            env = self.batching.make(1, self.env_kwargs)
         else:
             env = self._wrapped(self.spec.make(**self.env_kwargs))
         with closing(env):

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,9 @@ class DataFiles:
         self._run, self._elsewhere = run, (study.absolute(), *_SYSTEM_FOLDERS)
         self._project = Path.cwd()
         #: None stands for a file that does not count.
-        self._digests: dict[str, str | None] = {os.path.abspath(path): each for path, each in _recorded(run).items()}
+        self._digests: dict[str, str | None] = {
+            os.path.abspath(path): digest for path, digest in recorded_digests(run).items()
+        }
 
     def watch(self) -> None:
         """Start to note files. An audit hook cannot be removed, so this is for a process that serves one run."""
@@ -61,12 +64,17 @@ class DataFiles:
 
 
 def changed_data(run: Path) -> list[str]:
-    """Return the run's data files that hold something else now. A study may be read where its data is missing."""
-    files = {(os.path.abspath(path), digest) for path, digest in _recorded(run).items()}
+    """Return the run's data files that hold something else now."""
+    return changed_files(recorded_digests(run).items())
+
+
+def changed_files(digests: Iterable[tuple[str, str]]) -> list[str]:
+    """Return the paths whose digest is another now. A study may be read where its data is missing."""
+    files = {(os.path.abspath(path), digest) for path, digest in digests}
     return sorted({path for path, digest in files if _digest(Path(path)) not in (None, digest)})
 
 
-def _recorded(run: Path) -> dict[str, str]:
+def recorded_digests(run: Path) -> dict[str, str]:
     return json.loads((run / DATA_FILE).read_bytes()) if (run / DATA_FILE).exists() else {}
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sb3_extra.zoo._config.defaults import possible_changes
 from sb3_extra.zoo._config.names import require_env
 from sb3_extra.zoo._config.requested import requested_entry
 from sb3_extra.zoo._config.schedules import DOTTED_NAME
@@ -28,7 +29,8 @@ _SCRIPTS = ("__main__", "<run_path>")
 def run_key(flags: argparse.Namespace) -> str:
     """Return a digest of a run's settings and flags, its env's registration and code, and the model of ``-i``."""
     require_env(flags.env)
-    settings, spec = requested_entry(flags).values, gym.spec(flags.env)
+    entry, spec = requested_entry(flags), gym.spec(flags.env)
+    settings = entry.values
     creators = [spec.entry_point, spec.vector_entry_point, *(each.entry_point for each in spec.additional_wrappers)]
     registration = [creators, spec.kwargs, spec.max_episode_steps, [each.kwargs for each in spec.additional_wrappers]]
     algorithm = ALGOS[flags.algo]
@@ -37,6 +39,8 @@ def run_key(flags: argparse.Namespace) -> str:
     code = source_digests(flags.gym_packages, set(_modules_named(creators)), set(used))
     decisive = [getattr(flags, name) for name in _DECISIVE_FLAGS]
     described: list[Any] = [settings, decisive, registration, algorithm.__name__]
+    if entry.open_keys:  # Only the run's own process makes the env, and fits these keys to its spaces.
+        described += [entry.open_keys, possible_changes(flags.algo)]
     if algorithm.__module__ in _SCRIPTS:
         described.append(algorithm)
     text = spelt_out([without_credentials(described), code, _model_digest(flags.trained_agent)])

@@ -14,7 +14,7 @@ from sb3_extra.saving.files import damage_named
 from sb3_extra.zoo._config.requested import budget_of
 from sb3_extra.zoo._config.studies import make_pruner, make_sampler
 from sb3_extra.zoo._logs.folders import write_bytes
-from sb3_extra.zoo._study.data_files import changed_data
+from sb3_extra.zoo._study.data_files import changed_files
 from sb3_extra.zoo._training.draws import as_settings, draw
 
 RUNNING, SCORED, PRUNED, FAILED = "running", "scored", "pruned", "failed"
@@ -29,6 +29,7 @@ class TrialRecord:
     :param draws: Optuna's parameters, and in ``distributions`` what they were drawn from.
     :param evaluations: The mean return of each evaluation so far.
     :param run: Its run's folder, from the folder of the trials' file. Empty until the trial has a score.
+    :param data: The digests of the data files that its run read. They outlast the run's folder.
     """
 
     number: int
@@ -40,6 +41,7 @@ class TrialRecord:
     score: float | None = None
     error: str = ""
     run: str = ""
+    data: dict[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -62,7 +64,7 @@ def trials_file(folder: Path, name: str) -> Path:
 
 
 def _has_changed_data(path: Path) -> bool:
-    return any(changed_data(path.parent / trial.run) for trial in read_trials(path) if trial.run)
+    return bool(changed_files(each for trial in read_trials(path) for each in trial.data.items()))
 
 
 class Search:

@@ -16,6 +16,7 @@ from sb3_extra.zoo._logs.checkpoints import REPLAY_BUFFER
 from sb3_extra.zoo._logs.folders import locked
 from sb3_extra.zoo._markdown import text
 from sb3_extra.zoo._study import shared
+from sb3_extra.zoo._study.data_files import recorded_digests
 from sb3_extra.zoo._study.identity import run_key
 from sb3_extra.zoo._study.report import write_study
 from sb3_extra.zoo._study.runner import Runner, RunOutcome
@@ -147,6 +148,7 @@ class _Tuning:
         if outcome.result is not None:
             self.search.should_prune(trial, _evaluations(outcome.result.folder))
             trial.run = outcome.result.folder.relative_to(outcome.spec.log_folder).as_posix()
+            trial.data = recorded_digests(outcome.result.folder)
             self._end(trial, SCORED, outcome.result.score)
         elif trial.number == 0:  # The cause is then not in the draws, and every trial would fail.
             raise UsageError(f"the first trial, which changes no setting, {shared.summary(outcome)}")

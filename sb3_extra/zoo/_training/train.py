@@ -75,10 +75,12 @@ def read_settings(flags: argparse.Namespace) -> Settings:
     if flags.trained_agent:
         keep_env_arguments(flags, settings.values)
     require_credentials(settings.values, flags.eval_env_kwargs)
-    if entry.open_keys and "vec_env_wrapper" not in settings.values:
+    if entry.open_keys:
         with mistakes_named(flags, settings):
             changes = fitted(flags.algo, settings.values, *env_recipe(flags, settings).both_spaces())
-        settings.values.update({key: changes[key] for key in changes.keys() & {*entry.open_keys, "env_wrapper"}})
+        # A new env_wrapper would go inside the user's vec_env_wrapper, and change what that sees.
+        allowed = entry.open_keys if "vec_env_wrapper" in settings.values else {*entry.open_keys, "env_wrapper"}
+        settings.values.update({key: changes[key] for key in changes.keys() & allowed})
     if flags.trained_agent:
         settings.statistics = keep_normalization(trained, EnvironmentName(flags.env), settings.values)
     pprint(without_credentials(settings.values))
