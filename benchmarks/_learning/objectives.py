@@ -12,7 +12,7 @@ from .records import Run
 
 ALGO = "ppo_penalty"
 TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"]
-#: The paper's settings, with its 2048 steps a rollout spread over 8 envs. They replace all that an entry tunes.
+#: The paper's settings, with its 2048 steps a rollout spread over 8 envs.
 SETTINGS = {
     "n_timesteps": "1000000",
     "n_envs": "8",

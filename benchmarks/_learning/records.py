@@ -18,8 +18,11 @@ Record = dict[str, Any]
 _PEERS = Path(__file__).resolve().parent.parent / "peers"
 #: The label of a run that has the ``default`` entry, even on a task with an entry of its own.
 UNTUNED = "untuned"
-#: The start of the label of a run that has SB3's default arguments.
-SB3_DEFAULTS = "sb3-defaults"
+#: Runs with these labels have someone else's settings, and take nothing from a shipped entry.
+_FILE_BY_LABEL = {
+    **dict.fromkeys(["sb3-defaults", "sb3-defaults-normalized"], _PEERS / "sb3_defaults.yml"),
+    **dict.fromkeys(["clipping", "adaptive-beta", "fixed-beta", "no-penalty"], _PEERS / "ppo_paper.yml"),
+}
 _OWN_NORMALIZATION = ("norm_obs", "norm_reward")
 
 
@@ -60,7 +63,7 @@ class Run:
 
     def config_file(self) -> Path:
         """Return the file that has the run's entry."""
-        files = [_PEERS / "sb3_defaults.yml"] if self.label.startswith(SB3_DEFAULTS) else config_files(self.algo)
+        files = [_FILE_BY_LABEL[self.label]] if self.label in _FILE_BY_LABEL else config_files(self.algo)
         return next((file for name in self._entry_names() for file in files if name in _entries(file)), files[0])
 
     def entry(self, file: Path | None = None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from sb3_extra.zoo._markdown import table
 from sb3_extra.zoo._study.statistics import N_RESAMPLES, Estimate, interquartile_mean
 
 from .cells import Cell, gather
-from .records import SB3_DEFAULTS, UNTUNED, Record, Run
+from .records import UNTUNED, Record, Run
 
 #: CleanRL's PPO at 1M steps, from its documentation. Settings are chosen on these nine tasks alone.
 TUNING_TASKS = {
@@ -73,8 +73,8 @@ class Contender(NamedTuple):
 
 CONTENDERS = {
     **{algo: Contender(algo, UNTUNED, {}) for algo in ("ppo_extra", "ppo_penalty", "trpo_extra", "acer")},
-    "sb3": Contender("ppo_extra", SB3_DEFAULTS, {}),
-    "sb3-normalized": Contender("ppo_extra", f"{SB3_DEFAULTS}-normalized", {"normalize": "True"}),
+    "sb3": Contender("ppo_extra", "sb3-defaults", {}),
+    "sb3-normalized": Contender("ppo_extra", "sb3-defaults-normalized", {"normalize": "True"}),
 }
 _TITLES = {"sb3": "SB3's defaults", "sb3-normalized": "SB3's, with `VecNormalize`"}
 

@@ -265,7 +265,8 @@ def test_the_verdict_names_the_objectives_whose_seeds_overlap(adaptive, fixed, e
 
 def test_objectives_take_nothing_from_the_tasks_tuned_entries():
     for run in objectives.runs([0]):
-        assert run.config().keys() - run.overrides.keys() == {"policy", "norm_obs", "norm_reward"}
+        assert run.config().keys() - run.overrides.keys() == {"policy", "normalize"}
+        assert run.config() == records.read(run.path(learning.ROOT / "benchmarks/results"))["config"]
 
 
 def test_each_objective_is_run_with_its_own_terms_on_every_task_and_seed(monkeypatch):
