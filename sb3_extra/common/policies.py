@@ -130,11 +130,13 @@ class ExtraPolicy(BasePolicy):
         if hasattr(destination, "_metadata"):  # A plain dict, which a caller may give, has none.
             destination._metadata[prefix[:-1]] |= transfer.action_units(self)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, metadata: Any, *args: Any, **kwargs: Any) -> None:
-        if metadata and f"{prefix}action_net.weight" in state_dict:
-            transfer.require_same_units(metadata, self)
-        match_loaded_state(self, state_dict, prefix, metadata)
-        super()._load_from_state_dict(state_dict, prefix, metadata, *args, **kwargs)
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        if local_metadata and f"{prefix}action_net.weight" in state_dict:
+            transfer.require_same_units(local_metadata, self)
+        match_loaded_state(self, state_dict, prefix, local_metadata)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ExtraPolicy":
         return copy_without_graph(self, self, memo)
