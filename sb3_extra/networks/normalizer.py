@@ -140,7 +140,7 @@ def has_statistics(state: Mapping[str, Any], prefix: str = "") -> bool:
     return f"{prefix}{NAME}.center" in state
 
 
-def match_loaded_state(policy: BasePolicy, state: Mapping[str, Any], prefix: str, metadata: Any) -> None:
+def match_loaded_state(policy: BasePolicy, state: Mapping[str, Any], prefix: str, metadata: Any, *_: Any) -> None:
     """
     Run before ``load_state_dict``, so that weights act here as they did where they were trained.
 
