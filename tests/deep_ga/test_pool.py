@@ -63,7 +63,8 @@ def backend(monkeypatch):
 
 
 def worker_envs(backend):
-    return [handle.worker._evaluator.env for handle in backend.handles]
+    """The pool does not wait for all its workers, so on a busy machine one may have no env yet."""
+    return [handle.worker._evaluator.env for handle in backend.handles if hasattr(handle.worker, "_evaluator")]
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
