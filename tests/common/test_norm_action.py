@@ -181,6 +181,16 @@ def test_another_algorithms_file_in_the_other_units_is_refused(tmp_path):
         make(norm_action=False, policy_kwargs={"activation_fn": nn.ReLU}).set_parameters(tmp_path / "acer")
 
 
+def test_a_file_that_has_norm_action_only_in_its_stamp_opens(tmp_path, monkeypatch):
+    model = far_from_the_centre(make(ACER))
+    with monkeypatch.context() as patch:
+        patch.setattr("sb3_extra.saving.transfer.action_units", lambda policy: {})
+        patch.setattr("sb3_extra.saving.transfer.policy_settings", lambda policy: {"norm_action": "True"})
+        model.save(tmp_path / "model")
+    loaded = ACER.load(tmp_path / "model")
+    assert np.array_equal(*(each.predict(STATES, deterministic=True)[0] for each in (model, loaded)))
+
+
 def test_a_released_model_keeps_the_units_of_its_actions():
     for folder in ("format_1_ppo", "format_3"):
         with pytest.raises(ValueError, match="trained with norm_action=False"):
