@@ -19,28 +19,47 @@ default:
   bound_coef: 0.1
   policy_kwargs: dict(activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 
-InvertedDoublePendulum-v5: &mujoco
-  policy: MlpPolicy
-  n_envs: 8
-  n_timesteps: 1000000
-  norm_obs: true
-  norm_reward: true
-  n_steps: 256
+HalfCheetah-v5:
+  <<: &mujoco  # the MuJoCo entries all start from this
+    policy: MlpPolicy
+    n_envs: 8
+    n_timesteps: 1000000
+    norm_obs: true
+    norm_reward: true
+    gamma: 0.98
+    gae_lambda: 0.9
+  n_steps: 512
   batch_size: 128
-  learning_rate: lin_0.0005
-  policy_kwargs: "dict(log_std_init=-0.5)"
+  learning_rate: lin_0.0006
+  clip_range: 0.25
+  ent_coef: 0.003
+  policy_kwargs: dict(log_std_init=-1.0,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 
-# Aliases of that entry, not trained on these tasks.
-Ant-v5: *mujoco
-HalfCheetah-v5: *mujoco
-Hopper-v5: *mujoco
-Humanoid-v5: *mujoco
-HumanoidStandup-v5: *mujoco
-InvertedPendulum-v5: *mujoco
-Pusher-v5: *mujoco
-Reacher-v5: *mujoco
-Swimmer-v5: *mujoco
-Walker2d-v5: *mujoco
+Ant-v5:
+  <<: *mujoco
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 6
+  learning_rate: lin_0.0004
+  policy_kwargs: dict(log_std_init=-1.2,net_arch=dict(pi=[64,64],vf=[128,128]))
+
+Swimmer-v5:
+  <<: *mujoco
+  n_steps: 500
+  batch_size: 500
+  n_epochs: 6
+  gamma: 0.9999
+  gae_lambda: 0.995
+  learning_rate: lin_0.001
+
+Humanoid-v5:
+  <<: *mujoco
+  n_steps: 64
+  batch_size: 512
+  n_epochs: 4
+  learning_rate: lin_0.0005
+  clip_range: 0.25
+  policy_kwargs: dict(log_std_init=-1.9,net_arch=dict(pi=[64,64],vf=[128,128]))
 
 # With Zoo's entry, some seeds never reach the goal.
 MountainCarContinuous-v0:
