@@ -58,8 +58,6 @@ def upgrade_model(
         _model_to_version_2(stamp["algorithm"], attributes)
     if stamp["version"] < 3:
         stamp = _model_to_version_3(stamp["algorithm"], attributes, members)
-    if stamp["policy_settings"].get("norm_action") == "True":
-        _mark_norm_action(members)
     return stamp
 
 
@@ -110,14 +108,6 @@ def _model_to_version_3(algorithm: str | None, attributes: dict[str, Any], membe
         "policy_settings": _policy_settings(algorithm, attributes),
         "critic_heads": ["value_net", "advantage_net"] if algorithm == "ACER" else ["value_net"],
     }
-
-
-def _mark_norm_action(members: dict[str, bytes]) -> None:
-    """Some files of version 3 have ``norm_action`` in their stamp, and not in their weights' metadata."""
-    for name in members.keys() & {"policy.pth", "average_policy.pth"}:
-        weights = _tensors(members[name])
-        weights._metadata[""]["norm_action"] = True
-        members[name] = _as_bytes(weights)
 
 
 def _policy_settings(algorithm: str | None, attributes: dict[str, Any]) -> dict[str, str]:

@@ -181,26 +181,17 @@ def test_another_algorithms_file_in_the_other_units_is_refused(tmp_path):
         make(norm_action=False, policy_kwargs={"activation_fn": nn.ReLU}).set_parameters(tmp_path / "acer")
 
 
-def test_a_file_that_has_norm_action_only_in_its_stamp_opens(tmp_path, monkeypatch):
-    model = far_from_the_centre(make(ACER))
-    with monkeypatch.context() as patch:
-        patch.setattr("sb3_extra.saving.transfer.action_units", lambda policy: {})
-        patch.setattr("sb3_extra.saving.transfer.policy_settings", lambda policy: {"norm_action": "True"})
-        model.save(tmp_path / "model")
-    loaded = ACER.load(tmp_path / "model")
-    assert np.array_equal(*(each.predict(STATES, deterministic=True)[0] for each in (model, loaded)))
-
-
 def test_a_released_model_keeps_the_units_of_its_actions():
     for folder in ("format_1_ppo", "format_3"):
         with pytest.raises(ValueError, match="trained with norm_action=False"):
             PPO.load(Path(released.__file__).with_name(folder) / "PPO.zip", norm_action=True)
 
 
+@pytest.mark.parametrize("algorithm", SETTINGS)
 @pytest.mark.parametrize("bound", [1e9, np.finfo(np.float32).max])
-def test_a_bound_that_stands_for_none_is_refused(bound):
+def test_a_bound_that_stands_for_none_is_refused(algorithm, bound):
     with pytest.raises(ValueError, match="no range to scale to"):
-        make(space=spaces.Box(np.float32([0, -bound]), np.float32([1, 0])))
+        make(algorithm, space=spaces.Box(np.float32([0, -bound]), np.float32([1, 0])))
 
 
 def test_the_ga_takes_over_a_policy_with_a_very_wide_range():
@@ -212,8 +203,9 @@ def test_the_ga_takes_over_a_policy_with_a_very_wide_range():
     assert evolving.predict(STATES, deterministic=True)[0] == pytest.approx(expected, abs=2)
 
 
-def test_a_collection_of_ones_own_that_might_not_scale_is_refused():
-    model = make(bound_coef=0)
+@pytest.mark.parametrize("algorithm", [PPO, PPOPenalty, TRPO, NPG, ACKTR])  # The others refuse any such collection.
+def test_a_collection_of_ones_own_that_might_not_scale_is_refused(algorithm):
+    model = make(algorithm, norm_obs=False, norm_reward=False)
     model.collect_rollouts = lambda *args, **kwargs: sb3.PPO.collect_rollouts(model, *args, **kwargs)
     with pytest.raises(ValueError, match="norm_action=True cannot be honoured"):
         model.learn(1)

@@ -140,6 +140,18 @@ def test_the_entry_fits_what_a_vec_env_wrapper_shows(command, showing, space, wr
     assert saved_config("trpo_extra", env="Show-v0").items() >= expected.items()
 
 
+def in_pairs(envs):
+    if envs.num_envs % 2:
+        raise ValueError("each env needs an opponent")
+    return envs
+
+
+def test_a_vec_env_wrapper_may_need_several_envs(command, showing):
+    changes = f"n_envs:2 n_steps:2 vec_env_wrapper:{__name__}.in_pairs"
+    command(f"train --algo trpo_extra {showing(spaces.Dict(a=VECTOR))} -n 1 --eval-freq -1 -params {changes}")
+    assert saved_config("trpo_extra", env="Show-v0")["policy"] == "MultiInputPolicy"
+
+
 def test_actions_without_a_real_bound_are_not_scaled(command, showing, monkeypatch):
     largest = np.finfo(np.float32).max
     monkeypatch.setattr(Showing, "action_space", spaces.Box(-largest, largest, (1,)))

@@ -93,10 +93,10 @@ class EnvRecipe:
             )
         return replace(self, env_kwargs={**self.env_kwargs, "render_mode": render_mode}, batching=batching)
 
-    def both_spaces(self) -> tuple[spaces.Space, spaces.Space]:
+    def both_spaces(self, n_envs: int) -> tuple[spaces.Space, spaces.Space]:
         """Return the observation space and the action space that the config's wrappers show."""
-        if self.vec_env_wrapper is not None:
-            env: Any = self.vec_env_wrapper(self._base(1, seed=None, monitor_dir=None))
+        if self.vec_env_wrapper is not None:  # It may need all the envs, as one that pairs them up does.
+            env: Any = self.vec_env_wrapper(self._base(n_envs, seed=None, monitor_dir=None))
         elif self.batching is not None:
             env = self.batching.make(1, self.env_kwargs)
         else:

@@ -25,7 +25,14 @@ from sb3_extra.zoo._logs import checkpoints
 from sb3_extra.zoo._playing.evaluation import RunEvaluation
 from sb3_extra.zoo._training.callbacks import make_callbacks
 from sb3_extra.zoo._training.history import tensorboard_logger
-from sb3_extra.zoo._training.models import ars_workers, env_recipe, make_model, mistakes_named, training_env
+from sb3_extra.zoo._training.models import (
+    ars_workers,
+    env_recipe,
+    make_model,
+    mistakes_named,
+    n_training_envs,
+    training_env,
+)
 from sb3_extra.zoo._training.normalization import keep_normalization
 from sb3_extra.zoo._training.run import Run, Settings
 from sb3_extra.zoo._training.stopping import close_quietly, handling_stops
@@ -77,7 +84,8 @@ def read_settings(flags: argparse.Namespace) -> Settings:
     require_credentials(settings.values, flags.eval_env_kwargs)
     if entry.open_keys:
         with mistakes_named(flags, settings):
-            changes = fitted(flags.algo, settings.values, *env_recipe(flags, settings).both_spaces())
+            both_spaces = env_recipe(flags, settings).both_spaces(n_training_envs(flags.algo, settings))
+            changes = fitted(flags.algo, settings.values, *both_spaces)
         # A new env_wrapper would go inside the user's vec_env_wrapper, and change what that sees.
         allowed = entry.open_keys if "vec_env_wrapper" in settings.values else {*entry.open_keys, "env_wrapper"}
         settings.values.update({key: changes[key] for key in changes.keys() & allowed})
