@@ -16,6 +16,7 @@ class Cell:
 
     :param records: Those whose config is current, by seed.
     :param n_outdated: How many more there are, from an earlier config.
+    :param is_untuned: Whether the ``default`` entry stands in a table of tuned ones.
     """
 
     algo: str
@@ -24,6 +25,7 @@ class Cell:
     overrides: str = ""
     records: list[Record] = field(default_factory=list)
     n_outdated: int = 0
+    is_untuned: bool = False
 
     @property
     def name(self) -> str:
@@ -43,10 +45,10 @@ def gather(records: list[Record]) -> list[Cell]:
     for key, group in groups.items():
         current = [record for record in group if is_current(record)]
         cells.append(Cell(*key, current, len(group) - len(current)))
-    return sorted(cells, key=_reading_order)
+    return sorted(cells, key=reading_order)
 
 
-def _reading_order(cell: Cell) -> tuple:
+def reading_order(cell: Cell) -> tuple:
     def rank(name: str, order: list[str]) -> tuple[int, str]:
         return (order.index(name) if name in order else len(order), name)
 

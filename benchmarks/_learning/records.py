@@ -61,6 +61,9 @@ class Run:
             return ["default"]
         return [self.env, "atari" if re.search("^ALE/|NoFrameskip-", self.env) else "default"]
 
+    def has_tuned_entry(self) -> bool:
+        return any(self.env in _entries(file) for file in config_files(self.algo))
+
     def config_file(self) -> Path:
         """Return the file that has the run's entry."""
         files = [_FILE_BY_LABEL[self.label]] if self.label in _FILE_BY_LABEL else config_files(self.algo)

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import evolution, objectives, plots, tables
-from .cells import Cell, gather
+from . import evolution, objectives, plots, tables, untuned
+from .cells import Cell, gather, reading_order
 from .records import BenchmarkError, read_all
 from .tasks import ENVS, GROUPS, Group
 
@@ -19,14 +19,19 @@ LEGEND = (
 
 
 def write_report(results: Path, docs: Path) -> None:
-    """Replace what stands between the markers of ``docs/results.md``, and draw the plots that it shows."""
+    """
+    Replace what stands between the markers of ``docs/results.md``, and draw the plots that it shows.
+
+    :param results: The folder of the records. Those of the ``default`` entries lie in ``untuned_results`` beside it.
+    """
     page = docs / "results.md"
     old = page.read_text(encoding="utf-8") if page.exists() else f"# Results\n\n{BEGIN}\n{END}\n"
     before, _, rest = old.partition(BEGIN)
     _, end, after = rest.partition(END)
     if not end:
         raise BenchmarkError(f"{page} needs the lines {BEGIN} and {END}, in that order")
-    cells = gather(read_all(results))
+    defaults = untuned.in_place_of_tuned(untuned.current_cells(read_all(results.with_name("untuned_results"))))
+    cells = sorted([*gather(read_all(results)), *defaults], key=reading_order)
     if not any(cell.records for cell in cells):
         raise BenchmarkError(f"{results} has no current records; make some with the run command")
     for cell in cells:

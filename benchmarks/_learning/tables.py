@@ -21,7 +21,9 @@ def _mean(scores: list[float], digits: int | None = None) -> str:
 
 
 def _score(cell: Cell) -> str:
-    return _mean([record["mean"] for record in cell.records]) if cell.records else "not measured with this config"
+    if not cell.records:
+        return "not measured with this config"
+    return _mean([record["mean"] for record in cell.records]) + (" †" if cell.is_untuned else "")
 
 
 def _cost(cell: Cell) -> str:

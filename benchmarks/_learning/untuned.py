@@ -1,6 +1,7 @@
 """One setting for every task: who takes part, on which tasks, and the tables of their scores."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from sb3_extra.zoo._study.statistics import N_RESAMPLES, Estimate, interquartile
 
 from .cells import Cell, gather
 from .records import UNTUNED, Record, Run
+from .tasks import ENVS
 
 #: CleanRL's PPO at 1M steps, from its documentation. Settings are chosen on these nine tasks alone.
 TUNING_TASKS = {
@@ -88,6 +90,15 @@ def runs(names: Iterable[str], envs: Iterable[str], seeds: Iterable[int]) -> lis
 def current_cells(records: Iterable[Record]) -> list[Cell]:
     """Gather the records, but for those whose settings for the spaces have changed since."""
     return gather([record for record in records if any(each.has_made(record) for each in CONTENDERS.values())])
+
+
+def in_place_of_tuned(cells: list[Cell]) -> list[Cell]:
+    """Return the cells of the tuned tables' tasks on which an algorithm has only its ``default`` entry."""
+    return [
+        replace(cell, label="", is_untuned=True)
+        for cell in cells
+        if cell.label == UNTUNED and cell.env in ENVS and not Run(cell.algo, cell.env, seed=0).has_tuned_entry()
+    ]
 
 
 def across_tasks(scores: list[list[float]], statistic: Callable[..., np.ndarray]) -> Estimate:

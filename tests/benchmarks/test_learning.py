@@ -9,6 +9,7 @@ from benchmarks import headlines, learning
 from benchmarks._learning import evolution, objectives, records, runner, tables
 from benchmarks._learning.records import Run
 from benchmarks._learning.report import BEGIN, END
+from benchmarks._learning.untuned import CONTENDERS
 from sb3_extra import PPOPenalty
 
 RESULTS = Path("results")
@@ -18,10 +19,10 @@ def bench(line):
     learning.main([*line.split(), "--results", str(RESULTS)])
 
 
-def add_record(run, mean, **changes):
+def add_record(run, mean, folder=RESULTS, **changes):
     record = {**vars(run), "config": run.config(), "mean": mean, "std": 0, "eval_episodes": 50, "steps": 100_000}
     record |= {"wall_seconds": 10 + run.seed, "cpu_seconds": 9, "curve": [[10, 0], [100_000, mean]]}
-    records.write(record | changes, RESULTS)
+    records.write(record | changes, folder)
 
 
 @pytest.fixture
@@ -185,6 +186,18 @@ def test_the_report_gives_each_score_once_and_keeps_the_rest_of_the_page(shipped
     images = sorted(image.name for image in Path("docs/img").iterdir())
     assert images == ["learning-acer-variants.png", "learning-small.png"]
     assert all(f"(img/{image})" in text for image in images)
+
+
+def test_the_default_entry_fills_only_the_cells_that_have_no_tuned_entry(shipped):
+    shipped.write_text("default: {n_timesteps: 1e6}\nHalfCheetah-v5: {n_timesteps: 5}\nWalker2d-v5: {n_timesteps: 5}\n")
+    add_record(Run("acer", "Walker2d-v5", 10), 4000)
+    for name in ("acer", "sb3"):
+        for env in ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Taxi-v4"):
+            add_record(CONTENDERS[name].run(env, 10), 3000, Path("untuned_results"))
+    bench("report --docs docs")
+    text = Path("docs/results.md").read_text("utf-8")
+    assert "| acer | 3000 (1 seed) † | 4000 (1 seed) |\n| *Published* | 3372 | 4502 |" in text
+    assert text.count("3000") == 1
 
 
 def test_a_published_score_stands_under_its_own_task(shipped):
