@@ -44,7 +44,11 @@ GYMNASIUM = {"HalfCheetah-v5": 1443, "Hopper-v5": 2383, "Walker2d-v5": 2288, "Lu
 ON_ENVPOOL = {"batched": "envpool", "policy": "MultiInputPolicy"}
 _FOR_DISCRETE_ACTIONS = {"Taxi-v4": FOR_TABLES, "LunarLander-v3": FOR_CHOICES}
 #: Seeds that a later change of the settings has seen, and those that take their place.
-_REPLACED_SEEDS = {("acer", "LunarLander-v3", 10): 13}
+_REPLACED_SEEDS = {
+    ("acer", "LunarLander-v3", 10): 13,
+    ("ppo_penalty", "Taxi-v4", 10): 13,
+    ("ppo_penalty", "Taxi-v4", 11): 14,
+}
 CLEANRL = "*CleanRL's PPO*"
 
 
