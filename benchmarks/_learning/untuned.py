@@ -46,8 +46,9 @@ _FOR_DISCRETE_ACTIONS = {"Taxi-v4": FOR_TABLES, "LunarLander-v3": FOR_CHOICES}
 #: Seeds that a later change of the settings has seen, and those that take their place.
 _REPLACED_SEEDS = {
     ("acer", "LunarLander-v3", 10): 13,
-    ("ppo_penalty", "Taxi-v4", 10): 13,
-    ("ppo_penalty", "Taxi-v4", 11): 14,
+    ("ppo_penalty", "Taxi-v4", 10): 15,
+    ("ppo_penalty", "Taxi-v4", 11): 16,
+    ("ppo_penalty", "Taxi-v4", 12): 17,
 }
 CLEANRL = "*CleanRL's PPO*"
 

@@ -115,7 +115,7 @@ def test_the_entropy_bonus_of_ppo_and_acer_depends_on_the_spaces():
         return fitted(algo, {"policy": "MlpPolicy"}, observed, spaces.Discrete(2))
 
     assert changes("ppo_extra", spaces.Discrete(3)) == {"ent_coef": 0.05} and changes("ppo_extra", VECTOR) == {}
-    assert changes("ppo_penalty", spaces.Discrete(3)) == {"ent_coef": 0.15} and changes("ppo_penalty", VECTOR) == {}
+    assert changes("ppo_penalty", spaces.Discrete(3)) == {"ent_coef": 0.4} and changes("ppo_penalty", VECTOR) == {}
     assert changes("acer", VECTOR) == {"gamma": 0.995, "ent_coef": "lin_0.002"}
     assert changes("acer", spaces.Discrete(3)) == {} and {"gamma", "ent_coef"} <= OPEN_KEYS
 

@@ -26,7 +26,7 @@ FOR_CNNS: dict[str, dict[str, Any]] = {
 #: drop an action everywhere because it is bad in most states. TRPO's usual damping would also hold those weights still.
 FOR_TABLES: dict[str, dict[str, Any]] = {
     "ppo_extra": {"ent_coef": 0.05},
-    "ppo_penalty": {"ent_coef": 0.15},
+    "ppo_penalty": {"ent_coef": 0.4},
     "trpo_extra": {"cg_damping": 0.001, "cg_max_steps": 20, "ent_coef": 0.25, "target_kl": "lin_0.03"},
 }
 #: For Discrete actions with other states. ACER's entropy bonus is in units of the reward, and one that suits a table
