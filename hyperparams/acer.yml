@@ -59,18 +59,6 @@ Pendulum-v1:
   delta: 0.1
   policy_kwargs: dict(log_std_init=-0.2)
 
-LunarLander-v3:
-  <<: *shared
-  n_envs: 16
-  n_timesteps: 995000
-  n_steps: 80
-  gamma: 0.998
-  buffer_size: 10000
-  delta: 0.03
-  ent_coef: lin_0.01
-  replay_ratio: 10
-  policy_kwargs: dict(activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
-
 # Random actions find the goal most often at full throttle, so σ is far wider than the actions' range.
 MountainCarContinuous-v0:
   <<: *shared
@@ -97,11 +85,6 @@ HalfCheetah-v5: &half_cheetah
   use_q_opc: false
   policy_kwargs: dict(log_std_init=-0.9,activation_fn=nn.Tanh,net_arch=[128,128],advantage_arch=[64,64])
 HalfCheetah-v4: *half_cheetah
-
-Hopper-v5: &hopper
-  <<: *shared
-  policy_kwargs: dict(log_std_init=-0.9)
-Hopper-v4: *hopper
 
 Walker2d-v5: &walker2d
   <<: *shared

@@ -99,17 +99,6 @@ HalfCheetah-v5: &halfcheetah
   policy_kwargs: dict(log_std_init=-1.0,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 HalfCheetah-v4: *halfcheetah
 
-Hopper-v5: &hopper
-  <<: *shared
-  n_steps: 512
-  batch_size: 512
-  gamma: 0.99
-  learning_rate: 0.0005
-  target_kl: lin_0.05
-  recompute_advantage: true
-  policy_kwargs: dict(log_std_init=-0.5)
-Hopper-v4: *hopper
-
 Walker2d-v5: &walker2d
   <<: *shared
   n_steps: 512
