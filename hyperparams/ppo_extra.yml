@@ -54,11 +54,11 @@ Swimmer-v5:
 
 Humanoid-v5:
   <<: *mujoco
-  n_steps: 64
+  n_steps: 128
   batch_size: 512
-  n_epochs: 4
-  learning_rate: lin_0.0005
-  clip_range: 0.25
+  n_epochs: 8
+  learning_rate: lin_0.0003
+  clip_range: 0.4
   policy_kwargs: dict(log_std_init=-1.9,net_arch=dict(pi=[64,64],vf=[128,128]))
 
 # With Zoo's entry, some seeds never reach the goal.
