@@ -11,7 +11,6 @@ sys.path.insert(0, str(ROOT))
 
 from benchmarks import speed  # noqa: E402
 from benchmarks._learning import untuned  # noqa: E402
-from benchmarks._learning.cells import gather  # noqa: E402
 from benchmarks._learning.records import read_all  # noqa: E402
 from benchmarks._pages import write_block  # noqa: E402
 from sb3_extra.zoo._markdown import table  # noqa: E402
@@ -38,7 +37,7 @@ def speeds() -> str:
 
 
 def scores() -> str:
-    return untuned.summary(gather(read_all(ROOT / "benchmarks/untuned_results")))
+    return untuned.summary(untuned.current_cells(read_all(ROOT / "benchmarks/untuned_results")))
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from benchmarks._learning import evolution, objectives, tuning  # noqa: E402
 from benchmarks._learning.records import BenchmarkError, Run  # noqa: E402
 from benchmarks._learning.runner import ONE_THREAD, run_all  # noqa: E402
 from benchmarks._learning.tasks import OURS  # noqa: E402
+from benchmarks._learning.untuned import CONTENDERS  # noqa: E402
 
 
 def positive(text: str) -> int:
@@ -79,7 +80,11 @@ def run_matrix(args: argparse.Namespace) -> None:
     if overrides and not args.label:
         raise BenchmarkError("--hyperparams and --n-timesteps make a variant: name it with --label")
     cells = dict.fromkeys(itertools.product(args.algos, args.envs, args.seeds))
-    make_runs([Run(*cell, args.label or "", overrides) for cell in cells], args)
+    runs = [Run(*cell, args.label or "", overrides) for cell in cells]
+    for run in runs:
+        if run.algo in CONTENDERS and not (run.label or run.has_tuned_entry()):
+            raise BenchmarkError(f"{run.algo} has no tuned entry for {run.env}; untuned.py measures its default entry")
+    make_runs(runs, args)
 
 
 def run_comparison(args: argparse.Namespace) -> None:

@@ -62,7 +62,8 @@ class Run:
         return [self.env, "atari" if re.search("^ALE/|NoFrameskip-", self.env) else "default"]
 
     def has_tuned_entry(self) -> bool:
-        return any(self.env in _entries(file) for file in config_files(self.algo))
+        names = set(self._entry_names()) - {"default"}
+        return any(name in _entries(file) for name in names for file in config_files(self.algo))
 
     def config_file(self) -> Path:
         """Return the file that has the run's entry."""
@@ -76,6 +77,11 @@ class Run:
         if entry is None:
             raise BenchmarkError(f"{file.name} has no entry for {self.env}")
         return entry
+
+    def copy_entry(self, folder: Path) -> Path:
+        """Write the entry to a file. The command does not fit a copy to the env, so it trains as the record says."""
+        (path := folder / "config.yml").write_text(yaml.safe_dump({"default": self.entry()}), encoding="utf-8")
+        return path
 
     def config(self, file: Path | None = None) -> dict[str, Any]:
         """Return that entry with the overrides applied."""

@@ -14,7 +14,8 @@ COSTS = "Seeds × steps, and the CPU time of a run:"
 LEGEND = (
     "A score is the final model's mean return over fresh deterministic episodes ({episodes}), averaged over seeds. "
     "The brackets are 95% bootstrap intervals, which so few seeds make too narrow. Plots show the return of training "
-    "episodes: the mean over seeds, in a band from the worst seed to the best."
+    "episodes: the mean over seeds, in a band from the worst seed to the best. A † marks the `default` entry, where "
+    "an algorithm has no tuned one for the task."
 )
 
 
@@ -30,13 +31,14 @@ def write_report(results: Path, docs: Path) -> None:
     _, end, after = rest.partition(END)
     if not end:
         raise BenchmarkError(f"{page} needs the lines {BEGIN} and {END}, in that order")
-    defaults = untuned.in_place_of_tuned(untuned.current_cells(read_all(results.with_name("untuned_results"))))
-    cells = sorted([*gather(read_all(results)), *defaults], key=reading_order)
+    cells = gather(read_all(results))
     if not any(cell.records for cell in cells):
         raise BenchmarkError(f"{results} has no current records; make some with the run command")
     for cell in cells:
         if cell.n_outdated:
             print(f"left out {cell.n_outdated} outdated runs: {cell.algo} {cell.label} {cell.env}", file=sys.stderr)
+    defaults = untuned.current_cells(read_all(results.parent / "untuned_results"))
+    cells = sorted([*cells, *untuned.in_place_of_tuned(defaults)], key=reading_order)
     blocks = list(_blocks(cells, docs))
     counts = sorted({record["eval_episodes"] for cell in cells for record in cell.records})
     first_table = next(index for index, block in enumerate(blocks) if block.startswith("|"))

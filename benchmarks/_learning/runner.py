@@ -12,8 +12,6 @@ from pathlib import Path
 from statistics import pstdev
 from typing import TYPE_CHECKING
 
-import yaml
-
 import sb3_extra
 from benchmarks._commit import commit
 from sb3_extra.zoo import register
@@ -94,8 +92,7 @@ def run_all(runs: Iterable[Run], results: Path, jobs: int, eval_episodes: int) -
         plan = {}
         for number, run in enumerate(waiting):
             (folder := Path(scratch, str(number))).mkdir()
-            # A copy, so that the record stays true if the shipped file is edited meanwhile.
-            (config := folder / "config.yml").write_text(yaml.safe_dump({"default": run.entry()}), encoding="utf-8")
+            config = run.copy_entry(folder)  # The shipped file may be edited meanwhile.
             spec = RunSpec(run.algo, run.env, run.seed, folder, training_flags(run, config), eval_episodes)
             plan[spec] = run, config
         with closing(Runner(jobs, tell=lambda line: None)) as runner:

@@ -88,7 +88,7 @@ def _trials(run: Run, choices: Space, n_trials: int) -> list[tuple[float | None,
     flags = f"--algo {run.algo} --env {run.env} --seed {run.seed} --num-threads 1 -optimize --n-trials {n_trials}"
     flags += f" --n-startup-trials 6 --pruner none --n-evaluations 1 --eval-episodes {EVAL_EPISODES} --no-optim-plots"
     with tempfile.TemporaryDirectory() as folder, patch.dict(HYPERPARAMS_SAMPLER, {run.algo: sample}):
-        main(["train", *flags.split(), "-f", folder, *training_flags(run, run.config_file())])
+        main(["train", *flags.split(), "-f", folder, *training_flags(run, run.copy_entry(Path(folder)))])
         (report,) = Path(folder).rglob("report_*.pkl")
         trials = pickle.loads(report.read_bytes()).trials
     return [(trial.value, trial.params) for trial in trials if trial.state != TrialState.FAIL]  # Zoo swallows Ctrl-C.

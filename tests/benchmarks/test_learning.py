@@ -154,6 +154,7 @@ def test_ppo_extra_is_recorded_with_the_entry_that_the_command_takes():
         ("run --algos ppo --envs CartPole-v1 --n-timesteps 10", "--label"),
         ("run --algos ppo pop --envs CartPole-v1", "'pop'"),
         ("run --algos ppo --envs CartPole-v1 --seeds -1", "negative"),
+        ("run --algos acer --envs CartPole-v1 FrozenLake-v1", "no tuned entry for FrozenLake-v1"),
         ("objectives --seeds -1", "negative"),
         ("report", "no current records"),
     ],
@@ -194,10 +195,19 @@ def test_the_default_entry_fills_only_the_cells_that_have_no_tuned_entry(shipped
     for name in ("acer", "sb3"):
         for env in ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Taxi-v4"):
             add_record(CONTENDERS[name].run(env, 10), 3000, Path("untuned_results"))
+    earlier = Run("acer", "LunarLander-v3", 11, records.UNTUNED, {"ent_coef": "1"})
+    add_record(earlier, 3000, Path("untuned_results"))
     bench("report --docs docs")
     text = Path("docs/results.md").read_text("utf-8")
     assert "| acer | 3000 (1 seed) † | 4000 (1 seed) |\n| *Published* | 3372 | 4502 |" in text
     assert text.count("3000") == 1
+    with pytest.raises(SystemExit, match="no current records"):
+        learning.main(["report", "--docs", "docs", "--results", "misspelt"])
+
+
+def test_an_entry_of_zoos_and_the_atari_entry_count_as_tuned():
+    envs = ["LunarLander-v3", "PongNoFrameskip-v4", "Hopper-v5"]
+    assert [Run("ppo_extra", env, 0).has_tuned_entry() for env in envs] == [True, True, False]
 
 
 def test_a_published_score_stands_under_its_own_task(shipped):

@@ -40,6 +40,7 @@ def test_a_seed_that_a_retuning_has_seen_is_not_reported():
     runs = untuned.runs(["acer"], ["LunarLander-v3", "Taxi-v4"], [10, 11])
     assert [run.seed for run in runs] == [13, 10, 11, 11]
     assert len(untuned.runs(["acer"], ["LunarLander-v3"], [10, 13])) == 1
+    assert [run.seed for run in untuned.runs(["ppo_penalty"], ["Taxi-v4"], [10, 11, 12])] == [15, 16, 17]
 
 
 def test_the_interval_holds_95_percent():

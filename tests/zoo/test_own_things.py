@@ -141,15 +141,15 @@ def test_the_entry_fits_what_a_vec_env_wrapper_shows(command, showing, space, wr
     assert saved_config("trpo_extra", env="Show-v0").items() >= expected.items()
 
 
-def in_pairs(envs):
-    if envs.num_envs % 2:
-        raise ValueError("each env needs an opponent")
+def four_players(envs):
+    if envs.num_envs != 4:
+        raise ValueError("the game has four players")
     return envs
 
 
 def test_a_vec_env_wrapper_may_need_several_envs(command, showing):
-    changes = f"n_envs:2 n_steps:2 vec_env_wrapper:{__name__}.in_pairs"
-    command(f"train --algo trpo_extra {showing(spaces.Dict(a=VECTOR))} -n 1 --eval-freq -1 -params {changes}")
+    changes = f"n_envs:4 n_steps:2 vec_env_wrapper:{__name__}.four_players"
+    command(f"train --algo trpo_extra {showing(spaces.Dict(a=VECTOR))} -n 1 --n-eval-envs 4 -params {changes}")
     assert saved_config("trpo_extra", env="Show-v0")["policy"] == "MultiInputPolicy"
 
 
