@@ -135,17 +135,15 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self._reward_scaler = RewardScaler(**vars(self).pop("_reward_statistics", {}))
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
-        self.policy = self.policy_class(
-            self.observation_space,
-            self.action_space,
-            self.lr_schedule,
-            use_sde=self.use_sde,
-            **self._policy_arguments(),
-        ).to(self.device)
+        self.policy = self._new_policy().to(self.device)
         self._adopt_new_policy()
         self._make_rollout_buffer()
         self._maybe_recommend_cpu()
         self._choose_backend()
+
+    def _new_policy(self) -> Any:
+        both_spaces = self.observation_space, self.action_space
+        return self.policy_class(*both_spaces, self.lr_schedule, use_sde=self.use_sde, **self._policy_arguments())
 
     def _policy_arguments(self) -> dict[str, Any]:
         """Return ``policy_kwargs``, with ``norm_action`` where there is a range to scale to."""
