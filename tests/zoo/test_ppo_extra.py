@@ -26,8 +26,14 @@ def test_every_entry_of_zoos_is_accepted_and_only_two_are_replaced():
         checked = checked_settings(read_entry(str(zoo_config("ppo")), [name]), sb3_extra.PPO)
         assert set(checked) == set(entry)
     assert set(ours) & set(zoos) == {"default", "MountainCarContinuous-v0"}
+
+
+def test_every_mujoco_task_gets_an_entry_that_normalises():
+    from sb3_extra.zoo._config.lookup import find_entry
+
     mujoco = {name for name, spec in gym.registry.items() if "mujoco" in str(spec.entry_point) and spec.version == 5}
-    assert mujoco and mujoco <= set(ours)
+    entries = [find_entry("ppo_extra", name).values for name in mujoco]
+    assert entries and all(entry["norm_obs"] and entry["norm_reward"] for entry in entries)
 
 
 def test_every_mlp_entry_of_zoos_takes_the_fast_path(command, tmp_path):
