@@ -83,7 +83,7 @@ def run_matrix(args: argparse.Namespace) -> None:
     runs = [Run(*cell, args.label or "", overrides) for cell in cells]
     for run in runs:
         if run.algo in CONTENDERS and not (run.label or run.has_tuned_entry()):
-            raise BenchmarkError(f"{run.algo} has no tuned entry for {run.env}; untuned.py measures its default entry")
+            raise BenchmarkError(f"{run.algo} has no tuned entry for {run.env}; to run its default one, give a --label")
     make_runs(runs, args)
 
 

@@ -56,36 +56,30 @@ class Run:
         name = "_".join(filter(None, [self.env.replace("/", "-"), self.label, f"seed{self.seed}"]))
         return results / self.algo / f"{name}.json"
 
-    def _entry_names(self) -> list[str]:
-        if self.label == UNTUNED:
-            return ["default"]
-        return [self.env, "atari" if re.search("^ALE/|NoFrameskip-", self.env) else "default"]
+    def _find_entry(self) -> tuple[str, dict[str, Any]]:
+        """Return the name and the values of the run's entry."""
+        files = [_FILE_BY_LABEL[self.label]] if self.label in _FILE_BY_LABEL else config_files(self.algo)
+        fallback = "atari" if re.search("^ALE/|NoFrameskip-", self.env) else "default"
+        for name in ["default"] if self.label == UNTUNED else [self.env, fallback]:
+            for entries in map(_entries, files):
+                if name in entries:
+                    return name, entries[name]
+        raise BenchmarkError(f"{files[0].name} has no entry for {self.env}")
+
+    def entry(self) -> dict[str, Any]:
+        return self._find_entry()[1]
 
     def has_tuned_entry(self) -> bool:
-        names = set(self._entry_names()) - {"default"}
-        return any(name in _entries(file) for name in names for file in config_files(self.algo))
-
-    def config_file(self) -> Path:
-        """Return the file that has the run's entry."""
-        files = [_FILE_BY_LABEL[self.label]] if self.label in _FILE_BY_LABEL else config_files(self.algo)
-        return next((file for name in self._entry_names() for file in files if name in _entries(file)), files[0])
-
-    def entry(self, file: Path | None = None) -> dict[str, Any]:
-        """Return the run's entry in ``file``, by default the shipped one."""
-        entries = _entries(file := file or self.config_file())
-        entry = next((entries[name] for name in self._entry_names() if name in entries), None)
-        if entry is None:
-            raise BenchmarkError(f"{file.name} has no entry for {self.env}")
-        return entry
+        return self._find_entry()[0] != "default"
 
     def copy_entry(self, folder: Path) -> Path:
         """Write the entry to a file. The command does not fit a copy to the env, so it trains as the record says."""
         (path := folder / "config.yml").write_text(yaml.safe_dump({"default": self.entry()}), encoding="utf-8")
         return path
 
-    def config(self, file: Path | None = None) -> dict[str, Any]:
-        """Return that entry with the overrides applied."""
-        return plain({**self.entry(file), **self.overrides})
+    def config(self) -> dict[str, Any]:
+        """Return the entry with the overrides applied."""
+        return plain({**self.entry(), **self.overrides})
 
 
 def config_files(algo: str) -> list[Path]:

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from statistics import pstdev
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import sb3_extra
 from benchmarks._commit import commit
@@ -31,10 +31,10 @@ def training_flags(run: Run, config_file: Path) -> tuple[str, ...]:
     return ("--conf-file", str(config_file), "--device", "cpu", "--eval-freq", "-1", "--verbose", "0", *overrides)
 
 
-def _record(run: Run, config_file: Path, result: "RunResult") -> Record:
+def _record(run: Run, config: dict[str, Any], result: "RunResult") -> Record:
     return {
         **asdict(run),
-        "config": run.config(config_file),
+        "config": config,
         "commit": commit(),
         "versions": _versions(),
         "wall_seconds": round(result.wall_seconds, 1),
@@ -92,9 +92,8 @@ def run_all(runs: Iterable[Run], results: Path, jobs: int, eval_episodes: int) -
         plan = {}
         for number, run in enumerate(waiting):
             (folder := Path(scratch, str(number))).mkdir()
-            config = run.copy_entry(folder)  # The shipped file may be edited meanwhile.
-            spec = RunSpec(run.algo, run.env, run.seed, folder, training_flags(run, config), eval_episodes)
-            plan[spec] = run, config
+            flags = training_flags(run, run.copy_entry(folder))  # The shipped file may be edited meanwhile.
+            plan[RunSpec(run.algo, run.env, run.seed, folder, flags, eval_episodes)] = run, run.config()
         with closing(Runner(jobs, tell=lambda line: None)) as runner:
             for spec, result, error, _ in runner.run_all(plan):
                 run, config = plan[spec]

@@ -11,6 +11,7 @@ from benchmarks._learning.records import Run
 from benchmarks._learning.report import BEGIN, END
 from benchmarks._learning.untuned import CONTENDERS
 from sb3_extra import PPOPenalty
+from sb3_extra.zoo._config.defaults import FOR_TABLES
 
 RESULTS = Path("results")
 
@@ -75,6 +76,19 @@ def test_a_search_trains_with_what_it_draws_and_records_every_trial(shipped, mon
     learning.main([*arguments, "--seed", "101", "--n-trials", "1"])
     *earlier, latest = recorded_trials()
     assert earlier == trials and latest["seed"] == 101
+
+
+def test_a_search_trains_the_entry_that_it_records_on_an_env_that_the_command_would_fit_it_to(monkeypatch):
+    seen = []
+
+    def note(model, steps, callback):
+        seen.append(model.ent_coef)
+        callback[-1].last_mean_reward = 0.0
+
+    monkeypatch.setattr(PPOPenalty, "learn", note)
+    bench('tune --algo ppo_penalty --env FrozenLake-v1 --n-trials 1 --space {"gamma":[0.9]}')
+    trial = json.loads((RESULTS / "ppo_penalty/FrozenLake-v1.jsonl").read_bytes())
+    assert seen == [trial["ent_coef"]] != [FOR_TABLES["ppo_penalty"]["ent_coef"]]
 
 
 def recorded_trials():
