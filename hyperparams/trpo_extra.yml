@@ -86,23 +86,6 @@ HalfCheetah-v5: &halfcheetah
   policy_kwargs: dict(log_std_init=-1.0,activation_fn=nn.ReLU,net_arch=dict(pi=[64,64],vf=[128,128]))
 HalfCheetah-v4: *halfcheetah
 
-Hopper-v5: &hopper
-  <<: *shared
-  n_steps: 512
-  cg_max_steps: 20
-  gamma: 0.993
-  target_kl: lin_0.09
-  policy_kwargs: "dict(log_std_init=-0.5)"
-Hopper-v4: *hopper
-
-Walker2d-v5: &walker2d
-  <<: *shared
-  n_steps: 512
-  cg_max_steps: 20
-  target_kl: lin_0.08
-  policy_kwargs: "dict(log_std_init=-0.5)"
-Walker2d-v4: *walker2d
-
 Ant-v5: &ant
   <<: *shared
   n_steps: 128
@@ -128,17 +111,18 @@ Swimmer-v5: &swimmer
   policy_kwargs: dict(log_std_init=0)
 Swimmer-v4: *swimmer
 
+# With rollouts of 128 steps, some seeds stall below 1000.
 Humanoid-v5: &humanoid
   <<: *shared
-  n_steps: 128
+  n_steps: 384
   batch_size: 256
-  gamma: 0.98
-  gae_lambda: 0.85
+  gamma: 0.99
+  gae_lambda: 0.9
   target_kl: lin_0.45
-  cg_damping: 12
-  cg_max_steps: 8
-  n_critic_updates: 4
-  policy_kwargs: dict(log_std_init=-1.1,activation_fn=nn.Tanh,net_arch=dict(pi=[128,128],vf=[128,128]))
+  cg_damping: 3
+  cg_max_steps: 12
+  n_critic_updates: 6
+  policy_kwargs: dict(log_std_init=-0.9,activation_fn=nn.Tanh,net_arch=dict(pi=[128,128],vf=[128,128]))
 Humanoid-v4: *humanoid
 
 CartPoleNoVel-v1: &memory

@@ -20,7 +20,7 @@ def add_record(name, env, seed, mean):
 
 def test_a_contender_has_the_default_entry_even_where_a_tuned_one_exists():
     entries = yaml.safe_load((command.ROOT / "hyperparams/trpo_extra.yml").read_bytes())
-    assert CONTENDERS["trpo_extra"].run("Hopper-v5", 10).entry() == entries["default"] != entries["Hopper-v5"]
+    assert CONTENDERS["trpo_extra"].run("Ant-v5", 10).entry() == entries["default"] != entries["Ant-v5"]
     bare = {"n_timesteps": 1_000_000, "policy": "MlpPolicy"}
     assert CONTENDERS["sb3"].run("Hopper-v5", 10).config() == bare
     assert CONTENDERS["sb3-normalized"].run("LunarLander-v3", 10).config() == {**bare, "normalize": True}
