@@ -53,7 +53,7 @@ def make_parser() -> argparse.ArgumentParser:
     ga = commands.add_parser("evolution", help="make the runs that compare both kinds of GA with ARS")
     ga.set_defaults(action=run_comparison, runs=evolution.runs)
     for command in (run, ppo, ga):
-        command.add_argument("--seeds", nargs="+", type=int, default=[10, 11, 12], help="default: 10 11 12")
+        command.add_argument("--seeds", nargs="+", type=int, default=[20, 21, 22], help="default: 20 21 22")
         command.add_argument("--jobs", type=positive, default=1, help="runs at a time, one thread each (default: 1)")
         command.add_argument("--eval-episodes", type=positive, default=50, help="default: 50")
     tune = commands.add_parser("tune", help="search near a shipped entry with -optimize, and record the trials")

@@ -74,17 +74,6 @@ MountainCarContinuous-v0:
   use_sde: true
   policy_kwargs: dict(log_std_init=-1)
 
-LunarLander-v3:
-  <<: *shared
-  n_envs: 16
-  n_timesteps: 995000
-  batch_size: 256
-  gamma: 0.995
-  gae_lambda: 0.9
-  learning_rate: lin_0.001
-  target_kl: lin_0.03
-  policy_kwargs: dict(net_arch=dict(pi=[64,64],vf=[128,128]))
-
 HalfCheetah-v5: &halfcheetah
   <<: *shared
   n_steps: 512
