@@ -307,7 +307,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         self._rollout = None
         with self._reset_after_failure():
             callback.on_rollout_start()
-            # The statistics change only here. So a rollout and its update see one function, and the ratio starts at 1.
+            # The statistics change here. So a rollout and its update see one function, and the ratio starts at 1.
             self._start_normalizing(self._last_obs)
             if normalizer := self._learning_normalizer():
                 normalizer.use_statistics()
@@ -317,9 +317,14 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
                 self._rollout = self._collect(env, callback, rollout_buffer, self._stepper(env))
             if self._rollout is None:
                 return False
+            is_first = normalizer is not None and not normalizer.count
             if normalizer := self._learning_normalizer():
                 normalizer.observe(self._current_backend().extractor_inputs(self._rollout.inputs))
             callback.on_rollout_end()
+            if normalizer and is_first:
+                # The one exception: the first scale would magnify a step that was sized for unscaled inputs.
+                normalizer.use_statistics()
+                self._rollout.is_fresh = False
         return True
 
     def _collect(self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper) -> Rollout | None:

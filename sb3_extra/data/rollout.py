@@ -65,7 +65,7 @@ class Rollout:
         self.rewards = np.zeros(self.dones.shape, dtype=np.float32)
         #: V of the final state where an episode is ``truncated``, and zero elsewhere.
         self.final_values = np.zeros_like(self.rewards)
-        #: True until an update has used the rollout. The policy then no longer is the one that acted.
+        #: Whether the policy is still the one that acted. An update ends that, and so do the first statistics.
         self.is_fresh = True
         #: What an algorithm has derived from the rollout for its update.
         self.extra: Any = None

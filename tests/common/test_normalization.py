@@ -5,15 +5,26 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import tests.released
-from sb3_extra import ACER, PPO, TRPO, DeepGA, VineTRPO
+from sb3_extra import ACER, ACKTR, NPG, PPO, TRPO, DeepGA, PPOPenalty, VineTRPO
 from sb3_extra.data.normalization import LIMIT, RewardScaler
 from tests.contract.normalization import UNITS, acts, measured, statistics
-from tests.helpers import VECTOR, History, Hook, collect, toy_envs, weights
+from tests.helpers import (
+    VECTOR,
+    History,
+    Hook,
+    buffer_observations,
+    collect,
+    torch_distribution,
+    torch_kl,
+    toy_envs,
+    weights,
+)
 
 SMALL = {"n_steps": 8, "batch_size": 8, "n_epochs": 1, "seed": 0}
 
@@ -27,11 +38,47 @@ def test_a_part_named_action_mask_is_not_normalised():
 
 
 def test_the_first_rollout_is_centred_on_the_first_observations():
-    model = PPO("MlpPolicy", measured(), norm_obs=True, **SMALL)
+    model, seen = PPO("MlpPolicy", measured(), norm_obs=True, **SMALL), []
+    collect(model, Hook(lambda _: seen.append(statistics(model))))
+    np.testing.assert_allclose(seen[-1]["center"], model.rollout_buffer.observations[0].mean(axis=0), rtol=1e-5)
+    np.testing.assert_array_equal(seen[-1]["scale"], 1)
+
+
+def cartpole_in(unit):
+    def in_unit(env):
+        return gym.wrappers.TransformObservation(env, lambda seen: np.float32(unit * seen), None)
+
+    return make_vec_env("CartPole-v1", 4, seed=0, wrapper_class=in_unit)
+
+
+@pytest.mark.parametrize("algorithm", [PPO, PPOPenalty, TRPO, NPG, VineTRPO, ACKTR, ACER])
+def test_the_first_update_has_the_statistics_of_its_own_rollout(algorithm):
+    class Watched(algorithm):
+        def train(self):
+            seen.append((statistics(self), self.rollout_buffer.observations.reshape(-1, 3).astype(np.float64)))
+            super().train()
+
+    seen = []
+    Watched("MlpPolicy", measured(), n_steps=32, norm_obs=True, seed=0).learn(1)
+    found, observations = seen[0]
+    np.testing.assert_allclose(found["center"], observations.mean(axis=0), rtol=1e-5)
+    np.testing.assert_allclose(1 / found["scale"], observations.std(axis=0), rtol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e-2, 1, 100])
+def test_trpos_first_step_keeps_its_size_in_the_second_rollout(unit):
+    model = TRPO("MlpPolicy", cartpole_in(unit), n_steps=128, target_kl=0.01, seed=0).learn(1)
+    states = buffer_observations(model)
     collect(model)
-    found = statistics(model)
-    np.testing.assert_allclose(found["center"], model.rollout_buffer.observations[0].mean(axis=0), rtol=1e-5)
-    np.testing.assert_array_equal(found["scale"], 1)
+    uniform = th.distributions.Categorical(logits=th.zeros(2, device=model.device))  # as the policy starts
+    assert 0.009 < torch_kl([uniform], torch_distribution(model.policy, states)) < 0.011
+
+
+def test_ppo_penaltys_first_kl_does_not_count_the_first_statistics():
+    settings = {"n_steps": 32, "learning_rate": 0, "policy_kwargs": {"ortho_init": False}, "seed": 0}
+    history = History(model := PPOPenalty("MlpPolicy", cartpole_in(1e-2), **settings))
+    model.learn(1)
+    assert history["train/kl"] == pytest.approx([0], abs=1e-7)
 
 
 def test_loading_some_of_the_weights_keeps_the_statistics():
