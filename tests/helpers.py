@@ -204,6 +204,12 @@ def collect(model, callback=None):
     assert model.collect_rollouts(model.env, callback, model.rollout_buffer, model.n_steps)
 
 
+def collect_twice(model):
+    """Fill the buffer by the present policy. The first statistics change the policy that played the first rollout."""
+    collect(model)
+    collect(model)
+
+
 def torch_distribution(policy, observations):
     """The policy's distributions as a list of torch's own, which later calls do not change."""
     inner = policy.get_distribution(observations).distribution

@@ -317,8 +317,9 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
                 self._rollout = self._collect(env, callback, rollout_buffer, self._stepper(env))
             if self._rollout is None:
                 return False
+            normalizer = self._learning_normalizer()
             is_first = normalizer is not None and not normalizer.count
-            if normalizer := self._learning_normalizer():
+            if normalizer:
                 normalizer.observe(self._current_backend().extractor_inputs(self._rollout.inputs))
             callback.on_rollout_end()
             if normalizer and is_first:

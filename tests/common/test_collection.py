@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra import PPOPenalty
-from tests.helpers import VECTOR, Hook, ToyEnv, buffer_observations, collect, toy_envs, weights
+from tests.helpers import VECTOR, Hook, ToyEnv, buffer_observations, collect, collect_twice, toy_envs, weights
 
 BOX = spaces.Box(-1, 1, (2,), np.float32)
 
@@ -31,7 +31,7 @@ def make(env=None, policy="MlpPolicy", **kwargs):
 )
 def test_values_and_log_probabilities_are_the_policys(action_space, kwargs):
     model = make(toy_envs(action_space=action_space), **kwargs)
-    collect(model)
+    collect_twice(model)
     buffer = model.rollout_buffer
     with th.no_grad():
         actions = th.tensor(buffer.actions.reshape(24, -1), dtype=th.float32, device=model.device)
@@ -42,7 +42,7 @@ def test_values_and_log_probabilities_are_the_policys(action_space, kwargs):
 
 @pytest.mark.parametrize("terminates", [False, True])
 def test_returns_bootstrap_from_the_final_observation_at_a_time_limit_only(terminates):
-    model = make(toy_envs(1, terminates=terminates), gamma=0.9, gae_lambda=1.0)
+    model = make(toy_envs(1, terminates=terminates), gamma=0.9, gae_lambda=1.0, norm_obs=False)
     collect(model)
     monitor = model.env.envs[0]
     final = model.policy.obs_to_tensor(monitor.unwrapped.observations[5])[0]

@@ -53,7 +53,8 @@ def gae(policy, env, rewards):
 @pytest.mark.parametrize("fast_path", [True, False])
 @pytest.mark.parametrize(("terminates", "n_steps"), [(False, 12), (True, 12), (False, 10), (True, 10), (False, 3)])
 def test_each_epoch_learns_from_the_critic_of_its_start(terminates, n_steps, fast_path):
-    model = watched(toy_envs(length=LENGTH, terminates=terminates), n_steps=n_steps, fast_path=fast_path)
+    env = toy_envs(length=LENGTH, terminates=terminates)
+    model = watched(env, n_steps=n_steps, fast_path=fast_path, norm_obs=False)
     rewards = []
 
     def add_a_bonus(hook):
@@ -79,7 +80,7 @@ def test_each_epoch_learns_from_the_critic_of_its_start(terminates, n_steps, fas
 
 @pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
 def test_a_critic_that_does_not_learn_gives_the_same_update(policy):
-    settings = {"policy": policy, "vf_coef": 0.0, "sequence_length": 2 if "Lstm" in policy else None}
+    settings = {"policy": policy, "vf_coef": 0.0, "norm_obs": False, "sequence_length": 2 if "Lstm" in policy else None}
     again, once = (watched(toy_envs(3), **settings, recompute_advantage=each).learn(1) for each in (True, False))
     for (ours, _), (theirs, _) in zip(again.seen, once.seen, strict=True):
         np.testing.assert_allclose(ours.advantages, theirs.advantages, atol=1e-5)

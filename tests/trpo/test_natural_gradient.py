@@ -22,6 +22,7 @@ from tests.helpers import (
     SmallExtractor,
     buffer_observations,
     collect,
+    collect_twice,
     torch_distribution,
     torch_kl,
     toy_envs,
@@ -103,7 +104,7 @@ def test_backtracking_takes_the_first_acceptable_fraction():
 def test_a_fixed_npg_step_is_a_direct_solve_with_the_dense_fisher(action_space, use_sde, fast_path):
     settings = {"step_size": 0.1, "cg_max_steps": 100, "cg_damping": 0.05, "ent_coef": 0.3, "n_steps": 300}
     model = make(NPG, action_space, use_sde=use_sde, fast_path=fast_path, **settings)  # 600 rows: two unequal chunks
-    collect(model)
+    collect_twice(model)
     gradient, fisher = dense_gradient_and_fisher(model)
     expected = 0.1 * np.linalg.solve(fisher + 0.05 * np.eye(len(fisher)), gradient)
     np.testing.assert_allclose(step_of(model), expected, atol=1e-3 * np.abs(expected).max())
@@ -218,7 +219,7 @@ def test_the_actor_is_found_from_the_graph_and_not_by_name():
 def test_the_trust_region_critic_steps_towards_least_squares(epsilon, fast_path):
     settings = {"critic_update": "trust_region", "critic_epsilon": epsilon, "n_critic_updates": 1, "cg_damping": 1e-4}
     model = make(policy_kwargs={"net_arch": []}, fast_path=fast_path, **settings)
-    collect(model)
+    collect_twice(model)
     buffer, observations = model.rollout_buffer, buffer_observations(model)
     error = (buffer.returns - buffer.values).ravel()
     design = np.c_[observations.cpu(), np.ones(64)]

@@ -157,6 +157,7 @@ def test_each_of_two_updates_is_the_dense_one(action_space, is_enumerated, norma
         seed=0,
         device="cpu",
     )
+    collect(model)  # for the first statistics
     history, endings = History(model), set()
     for _ in range(2):
         vines = collect_vines(model)
