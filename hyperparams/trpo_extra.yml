@@ -53,11 +53,14 @@ Acrobot-v1:
   <<: *shared
   n_timesteps: 150000
 
+# With larger steps on shorter rollouts, about one seed in six collapses.
 Pendulum-v1:
   <<: *shared
   n_timesteps: 200000
-  n_steps: 200
-  gamma: 0.9
+  n_steps: 400
+  gamma: 0.95
+  gae_lambda: 0.9
+  target_kl: lin_0.025
 
 MountainCarContinuous-v0:
   <<: *shared
