@@ -228,7 +228,7 @@ def buffer_observations(model):
 
 
 class KLMeter(BaseCallback):
-    """Measures each update's KL on its own rollout, without the algorithm's code."""
+    """Measures each update's KL on its own rollout, under its own statistics, without the algorithm's code."""
 
     def __init__(self):
         super().__init__()
@@ -240,12 +240,16 @@ class KLMeter(BaseCallback):
     @th.no_grad()
     def _on_rollout_end(self):
         self.observations = buffer_observations(self.model)
-        self.old = torch_distribution(self.model.policy, self.observations)
+        self.old = copy.deepcopy(self.model.policy)
 
     @th.no_grad()
     def _on_rollout_start(self):
         if self.old is not None:
-            self.kls.append(torch_kl(self.old, torch_distribution(self.model.policy, self.observations)).item())
+            policy = self.model.policy
+            if hasattr(policy, "obs_normalizer"):  # the first statistics come between the rollout and its update
+                self.old.obs_normalizer.load_state_dict(policy.obs_normalizer.state_dict())
+            old, new = (torch_distribution(each, self.observations) for each in (self.old, policy))
+            self.kls.append(torch_kl(old, new).item())
         self.old = None
 
     _on_training_end = _on_rollout_start
