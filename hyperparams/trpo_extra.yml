@@ -53,7 +53,7 @@ Acrobot-v1:
   <<: *shared
   n_timesteps: 150000
 
-# With larger steps on shorter rollouts, about one seed in six collapses.
+# With larger steps on shorter rollouts, some seeds collapse.
 Pendulum-v1:
   <<: *shared
   n_timesteps: 200000
