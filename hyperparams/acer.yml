@@ -86,16 +86,6 @@ HalfCheetah-v5: &half_cheetah
   policy_kwargs: dict(log_std_init=-0.9,activation_fn=nn.Tanh,net_arch=[128,128],advantage_arch=[64,64])
 HalfCheetah-v4: *half_cheetah
 
-Walker2d-v5: &walker2d
-  <<: *shared
-  gamma: 0.99
-  correction_term: 5
-  delta: 0.1
-  n_sdn_samples: 2
-  use_q_opc: false
-  policy_kwargs: dict(log_std_init=-0.9,activation_fn=nn.Tanh,net_arch=dict(pi=[64,64],vf=[64,64]))
-Walker2d-v4: *walker2d
-
 CartPoleNoVel-v1: &memory
   <<: *shared
   policy: MlpLstmPolicy

@@ -68,15 +68,6 @@ MountainCarContinuous-v0:
   use_sde: true
   policy_kwargs: dict(log_std_init=-1)
 
-LunarLander-v3:
-  <<: *shared
-  n_envs: 16
-  n_timesteps: 995000
-  gamma: 0.99
-  gae_lambda: 0.95
-  cg_damping: 1.0
-  n_critic_updates: 5
-
 HalfCheetah-v5: &halfcheetah
   <<: *shared
   batch_size: 256
