@@ -303,29 +303,39 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
                 f"n_steps={n_rollout_steps} is not allowed: the rollout buffer holds {rollout_buffer.buffer_size} "
                 "steps. To change n_steps, pass it to load()"
             )
-        rollout_buffer.reset()
-        self._rollout = None
         with self._reset_after_failure():
-            callback.on_rollout_start()
-            # The statistics change here. So a rollout and its update see one function, and the ratio starts at 1.
-            self._start_normalizing(self._last_obs)
-            if normalizer := self._learning_normalizer():
-                normalizer.use_statistics()
-            if not (self.fast_path and isinstance(self._backend, FastBackend) and self._backend.acts_as_before()):
-                self._choose_backend()
-            with quick_copies(env):
-                self._rollout = self._collect(env, callback, rollout_buffer, self._stepper(env))
-            if self._rollout is None:
+            if not self._play(env, callback, rollout_buffer):
                 return False
-            normalizer = self._learning_normalizer()
-            is_first = normalizer is not None and not normalizer.count
-            if normalizer:
-                normalizer.observe(self._current_backend().extractor_inputs(self._rollout.inputs))
-            callback.on_rollout_end()
-            if normalizer and is_first:
-                # The one exception: the first scale would magnify a step that was sized for unscaled inputs.
-                normalizer.use_statistics()
-                self._rollout.is_fresh = False
+            normalizer, rollout = self._learning_normalizer(), self._rollout
+            assert rollout is not None
+            if normalizer is None or normalizer.count != rollout.inputs.size:
+                return True
+            # That rollout gave the first statistics. They come before its update, since their scale would magnify a
+            # step that was sized for unscaled inputs.
+            if self.use_sde:  # Its spread follows the features, so the scaled policy would not draw these actions.
+                return self._play(env, callback, rollout_buffer)
+            normalizer.use_statistics()
+            rollout.is_fresh = False
+        return True
+
+    def _play(self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer) -> bool:
+        """Play one rollout, and add it to the observations' statistics. Return False if a callback stopped it."""
+        buffer.reset()
+        self._rollout = None
+        callback.on_rollout_start()
+        # The statistics change here. So a rollout and its update see one function, and the ratio starts at 1.
+        self._start_normalizing(self._last_obs)
+        if normalizer := self._learning_normalizer():
+            normalizer.use_statistics()
+        if not (self.fast_path and isinstance(self._backend, FastBackend) and self._backend.acts_as_before()):
+            self._choose_backend()
+        with quick_copies(env):
+            self._rollout = self._collect(env, callback, buffer, self._stepper(env))
+        if self._rollout is None:
+            return False
+        if normalizer := self._learning_normalizer():
+            normalizer.observe(self._current_backend().extractor_inputs(self._rollout.inputs))
+        callback.on_rollout_end()
         return True
 
     def _collect(self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, stepper: Stepper) -> Rollout | None:

@@ -8,8 +8,8 @@ import torch as th
 from gymnasium import spaces
 from torch.nn.utils import parameters_to_vector
 
-from sb3_extra import ACER, NPG, PPOPenalty
-from tests.contract.normalization import BOX, measured, statistics
+from sb3_extra import ACER, NPG, PPO, TRPO, PPOPenalty
+from tests.contract.normalization import BOX, HIGH, LOW, measured, statistics
 from tests.helpers import Hook, buffer_observations, collect, torch_distribution, torch_kl, weights
 
 #: Without ``ortho_init`` the actor's outputs are large enough for the first statistics to change them.
@@ -101,3 +101,32 @@ def test_a_second_learn_makes_no_exception():
     model, seen = make(PPOPenalty, n_epochs=1).learn(1), []
     model.learn(1, Hook(lambda _: seen.append(statistics(model))))
     np.testing.assert_array_equal(statistics(model)["scale"], seen[-1]["scale"])
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize("algorithm", [PPO, PPOPenalty, TRPO, NPG])
+def test_with_gsde_the_first_update_has_actions_that_the_scaled_policy_drew(algorithm, fast_path):
+    model = make(algorithm, use_sde=True, norm_obs=True, batch_size=32, fast_path=fast_path)
+    collect(model)
+    assert model.num_timesteps == 2 * model.n_steps * model.n_envs
+    np.testing.assert_allclose(1 / statistics(model)["scale"], (HIGH - LOW) / 12**0.5, rtol=0.3)
+    np.testing.assert_allclose(
+        log_probs(model.policy, model).detach(), model.rollout_buffer.log_probs.ravel(), atol=1e-4
+    )
+    collect(model)
+    assert model.num_timesteps == 3 * model.n_steps * model.n_envs
+
+
+@pytest.mark.parametrize("algorithm", [TRPO, NPG])
+def test_with_gsde_the_first_update_takes_a_step_on_small_observations(algorithm):
+    env = measured(observation_space=spaces.Box(-0.01, 0.01, (3,)), action_space=spaces.Box(-1, 1, (17,)))
+    model = algorithm("MlpPolicy", env, n_steps=32, use_sde=True, seed=0, device="cpu")
+    before = model.policy.action_net.weight.detach().clone()
+    assert not th.equal(model.learn(1).policy.action_net.weight, before)
+
+
+def test_with_gsde_a_callback_can_stop_the_second_rollout():
+    model = make(PPOPenalty, use_sde=True)
+    before = weights(model)
+    model.learn(1, Hook(lambda hook: hook.n_calls <= model.n_steps))
+    np.testing.assert_array_equal(weights(model), before)

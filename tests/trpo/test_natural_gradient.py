@@ -162,7 +162,8 @@ def test_no_step_exceeds_the_target_kl(policy, env, kwargs):
     history = History(model)
     model.learn(5 * 2 * model.n_steps, meter)
     assert 0.004 < max(meter.kls) <= 0.01
-    np.testing.assert_allclose(history["train/kl"], meter.kls, atol=1e-5)
+    no_update = [0.0] if model.use_sde else []  # the rollout that only gathers statistics
+    np.testing.assert_allclose([*no_update, *history["train/kl"]], meter.kls, atol=1e-5)
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
