@@ -130,3 +130,24 @@ def test_with_gsde_a_callback_can_stop_the_second_rollout():
     before = weights(model)
     model.learn(1, Hook(lambda hook: hook.n_calls <= model.n_steps))
     np.testing.assert_array_equal(weights(model), before)
+
+
+def test_with_gsde_only_the_first_learn_plays_an_extra_rollout_and_the_statistics_count_it():
+    model = make(PPOPenalty, use_sde=True, n_epochs=1).learn(1)
+    size = model.n_steps * model.n_envs
+    assert statistics(model)["count"] == 2 * size
+    assert model.learn(1).num_timesteps == size
+
+
+def test_with_gsde_the_envs_are_reset_after_an_exception_in_the_second_rollout():
+    def interrupt(hook):
+        if hook.n_calls > model.n_steps:
+            raise KeyboardInterrupt
+
+    model = make(PPOPenalty, use_sde=True, n_epochs=1)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(1, Hook(interrupt))
+    seen = model.env.envs[0].unwrapped.observations
+    n_seen = len(seen)
+    model.learn(1, reset_num_timesteps=False)
+    np.testing.assert_array_equal(model.rollout_buffer.observations[0, 0], seen[n_seen])
