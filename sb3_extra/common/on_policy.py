@@ -39,6 +39,7 @@ from sb3_extra.networks.fast.obstacles import input_obstacle, optimizer_obstacle
 from sb3_extra.networks.fast.predictor import Chooser
 from sb3_extra.networks.masking import refusing_unmasked_logits, requiring_masks
 from sb3_extra.networks.memory import state_shape
+from sb3_extra.networks.normalizer import normalizer_of
 from sb3_extra.networks.stock import StockBackend
 from sb3_extra.networks.tensors import seeded
 from sb3_extra.saving.model_file import ModelFile
@@ -306,12 +307,11 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         with self._reset_after_failure():
             if not self._play(env, callback, rollout_buffer):
                 return False
-            normalizer, rollout = self._learning_normalizer(), self._rollout
+            normalizer, rollout = normalizer_of(self._plain_policy), self._rollout
             assert rollout is not None
-            if normalizer is None or normalizer.count != rollout.inputs.size:
+            if normalizer is None or not rollout.gave_first_statistics:
                 return True
-            # That rollout gave the first statistics. They come before its update, since their scale would magnify a
-            # step that was sized for unscaled inputs.
+            # They come before the update, or their scale would magnify a step that was sized for unscaled inputs.
             if self.use_sde:  # Its spread follows the features, so the scaled policy would not draw these actions.
                 return self._play(env, callback, rollout_buffer)
             normalizer.use_statistics()
@@ -334,6 +334,7 @@ class ExtraOnPolicyAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):
         if self._rollout is None:
             return False
         if normalizer := self._learning_normalizer():
+            self._rollout.gave_first_statistics = not normalizer.count
             normalizer.observe(self._current_backend().extractor_inputs(self._rollout.inputs))
         callback.on_rollout_end()
         return True

@@ -67,6 +67,8 @@ class Rollout:
         self.final_values = np.zeros_like(self.rewards)
         #: Whether the policy is still the one that acted. An update ends that, and so do the first statistics.
         self.is_fresh = True
+        #: Whether the observations' statistics were empty until this rollout was added to them.
+        self.gave_first_statistics = False
         #: What an algorithm has derived from the rollout for its update.
         self.extra: Any = None
         self._decisions: list[Decision] = []

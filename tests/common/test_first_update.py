@@ -151,3 +151,20 @@ def test_with_gsde_the_envs_are_reset_after_an_exception_in_the_second_rollout()
     n_seen = len(seen)
     model.learn(1, reset_num_timesteps=False)
     np.testing.assert_array_equal(model.rollout_buffer.observations[0, 0], seen[n_seen])
+
+
+def test_statistics_that_a_callback_freezes_after_the_first_rollout_are_in_use():
+    model = make(PPOPenalty, n_epochs=1)
+    model.learn(1, Hook(rollout_end=lambda _: setattr(model, "norm_obs", False)))
+    seen = model.rollout_buffer.observations.reshape(-1, len(LOW))
+    np.testing.assert_allclose(statistics(model)["scale"], 1 / seen.std(axis=0, dtype=np.float64), rtol=1e-3)
+
+
+def test_with_gsde_going_back_to_the_first_statistics_costs_no_further_rollout():
+    def go_back(_):
+        states.append(copy.deepcopy(model.policy.state_dict()))
+        model.policy.load_state_dict(states[0])
+
+    model, states = make(PPOPenalty, use_sde=True, n_epochs=1), []
+    model.learn(4 * model.n_steps * model.n_envs, Hook(rollout_end=go_back))
+    assert (len(states), model._n_updates) == (4, 3)
