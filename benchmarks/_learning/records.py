@@ -23,7 +23,6 @@ _FILE_BY_LABEL = {
     **dict.fromkeys(["sb3-defaults", "sb3-defaults-normalized"], _PEERS / "sb3_defaults.yml"),
     **dict.fromkeys(["clipping", "adaptive-beta", "fixed-beta", "no-penalty"], _PEERS / "ppo_paper.yml"),
 }
-_OWN_NORMALIZATION = ("norm_obs", "norm_reward")
 
 
 class BenchmarkError(Exception):
@@ -118,23 +117,8 @@ def plain(value: Any) -> Any:
     return int(number) if number.is_integer() else number
 
 
-def stands_for(then: dict[str, Any], now: dict[str, Any]) -> bool:
-    """
-    Tell whether a run with the config ``then`` counts for an entry that says ``now``.
-
-    It does if they are equal, or if the entry differs only in having the algorithm's own normalisation in place of
-    ``normalize``. The runner repeats such a run.
-    """
-    if then.keys().isdisjoint(_OWN_NORMALIZATION) and not now.keys().isdisjoint(_OWN_NORMALIZATION):
-        if bool(then.get("normalize")) != any(now.get(key) for key in _OWN_NORMALIZATION):
-            return False
-        then = {key: value for key, value in then.items() if key != "normalize"}
-        now = {key: value for key, value in now.items() if key not in _OWN_NORMALIZATION}
-    return then == now
-
-
 def is_current(record: Record) -> bool:
-    return stands_for(record["config"], Run.of(record).config())
+    return record["config"] == Run.of(record).config()
 
 
 def read(path: Path) -> Record:

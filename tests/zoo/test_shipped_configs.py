@@ -45,11 +45,7 @@ def test_every_entry_has_been_trained_or_is_an_alias_of_one_that_has(algo):
     ]
     untuned = [records.read(path)["config"] for path in (ROOT / "benchmarks/untuned_results" / algo).glob("*.json")]
     trained += [{key: each[key] for key in each.keys() - {"batched"}} | {"policy": "MlpPolicy"} for each in untuned]
-    untrained = [
-        name
-        for name, entry in FILES[algo].items()
-        if not any(records.stands_for(each, records.plain(entry)) for each in trained)
-    ]
+    untrained = [name for name, entry in FILES[algo].items() if records.plain(entry) not in trained]
     assert set(untrained) <= {"atari"}  # benchmarks/atari_trials.py runs those, for fewer steps
 
 
