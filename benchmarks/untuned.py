@@ -61,6 +61,8 @@ def run_benchmark(args: argparse.Namespace) -> None:
 
 def write_report(args: argparse.Namespace) -> None:
     cells = untuned.current_cells(records.read_all(args.results))
+    if not any(cell.records for cell in cells):
+        raise BenchmarkError(f"{args.results} has no current records; make some with the run command")
     write_block(args.page, "untuned", untuned.summary(cells))
     write_block(args.page, "untuned-dm-control", untuned.by_task(cells, DM_CONTROL))
     write_block(args.page, "untuned-gymnasium", untuned.by_task(cells, GYMNASIUM))

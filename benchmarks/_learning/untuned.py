@@ -46,9 +46,7 @@ _FOR_DISCRETE_ACTIONS = {"Taxi-v4": FOR_TABLES, "LunarLander-v3": FOR_CHOICES}
 #: Seeds that a later change of the settings has seen, and those that take their place.
 _REPLACED_SEEDS = {
     ("acer", "LunarLander-v3", 10): 13,
-    ("ppo_penalty", "Taxi-v4", 10): 15,
-    ("ppo_penalty", "Taxi-v4", 11): 16,
-    ("ppo_penalty", "Taxi-v4", 12): 17,
+    **{("ppo_penalty", "Taxi-v4", seed): seed + 5 for seed in range(10, 15)},
 }
 CLEANRL = "*CleanRL's PPO*"
 

@@ -1,5 +1,6 @@
 """benchmarks/untuned.py."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,12 @@ from benchmarks._learning import records, untuned
 from benchmarks._learning.untuned import CONTENDERS, DM_CONTROL, HELD_OUT_TASKS, TUNING_TASKS
 
 RESULTS = Path("results")
+RESULTS_PAGE = command.ROOT / "docs/results.md"
 
 
-def add_record(name, env, seed, mean):
+def add_record(name, env, seed, mean, **changes):
     run = CONTENDERS[name].run(env, seed)
-    records.write({**vars(run), "config": run.config(), "mean": mean, "cpu_seconds": 7}, RESULTS)
+    records.write({**vars(run), "config": run.config(), "mean": mean, "cpu_seconds": 7} | changes, RESULTS)
 
 
 def test_a_contender_has_the_default_entry_even_where_a_tuned_one_exists():
@@ -40,7 +42,34 @@ def test_a_seed_that_a_retuning_has_seen_is_not_reported():
     runs = untuned.runs(["acer"], ["LunarLander-v3", "Taxi-v4"], [10, 11])
     assert [run.seed for run in runs] == [13, 10, 11, 11]
     assert len(untuned.runs(["acer"], ["LunarLander-v3"], [10, 13])) == 1
-    assert [run.seed for run in untuned.runs(["ppo_penalty"], ["Taxi-v4"], [10, 11, 12])] == [15, 16, 17]
+    assert [run.seed for run in untuned.runs(["ppo_penalty"], ["Taxi-v4"], range(10, 15))] == [15, 16, 17, 18, 19]
+
+
+def test_a_record_of_a_replaced_seed_is_left_out():
+    add_record("acer", "LunarLander-v3", 11, 81)
+    (record,) = records.read_all(RESULTS)
+    (cell,) = untuned.current_cells([record, record | {"seed": 10}])
+    assert cell.records == [record]
+
+
+def test_a_cell_with_only_outdated_records_is_not_measured():
+    add_record("acer", "Hopper-v5", 10, 3000, config={"n_timesteps": 5})
+    add_record("acer", "Walker2d-v5", 10, 4000)
+    lines = untuned.by_task(untuned.current_cells(records.read_all(RESULTS)), untuned.GYMNASIUM).splitlines()
+    assert "| Hopper-v5 | not measured | 2383 |" in lines and "| Walker2d-v5 | 4000 | 2288 |" in lines
+
+
+def test_a_folder_without_records_does_not_empty_the_tables():
+    page = Path(shutil.copy(RESULTS_PAGE, "page.md"))
+    with pytest.raises(SystemExit, match="misspelt has no current records"):
+        command.main(["report", "--page", str(page), "--results", "misspelt"])
+    assert page.read_bytes() == RESULTS_PAGE.read_bytes()
+
+
+def test_the_results_page_has_the_recorded_figures():
+    page = Path(shutil.copy(RESULTS_PAGE, "page.md"))
+    command.main(["report", "--page", str(page)])
+    assert page.read_text("utf-8") == RESULTS_PAGE.read_text("utf-8"), "run benchmarks/untuned.py report"
 
 
 def test_the_interval_holds_95_percent():
@@ -59,7 +88,7 @@ def test_the_summary_counts_only_seeds_that_have_run_on_every_task():
     for seed in (10, 11):
         for env in DM_CONTROL:
             add_record("acer", env, seed, 900 if env == "WalkerRun-v1" else 0 if env in HELD_OUT_TASKS else 200)
-    add_record("acer", "CheetahRun-v1", 12, 800)
+    add_record("acer", "CheetahRun-v1", 12, 800, cpu_seconds=500)
     add_record("sb3", "Taxi-v4", 10, 7.94)
     page = Path("page.md")
     blocks = ("untuned", "untuned-dm-control", "untuned-gymnasium")
