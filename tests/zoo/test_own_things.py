@@ -178,6 +178,37 @@ def test_acer_keeps_fewer_transitions_only_of_images():
     assert on_images.keys() <= OPEN_KEYS and on_vectors == {}
 
 
+FLATTEN = "gymnasium.wrappers.FlattenObservation"
+WITHOUT_BOUND = spaces.Box(-1e9, 1e9, (1,))
+
+
+@pytest.mark.parametrize(
+    ("observed", "acted", "expected"),
+    [
+        pytest.param(IMAGE, VECTOR, {"policy": "CnnPolicy", "learning_rate": "lin_0.0003"}, id="image"),
+        pytest.param(
+            spaces.Box(0, 255, (35, 64, 3), np.uint8),
+            VECTOR,
+            {"env_wrapper": ["mine.Wrapper", FLATTEN]},
+            id="one side too short for the CNN",
+        ),
+        pytest.param(
+            spaces.Tuple([spaces.Discrete(2), VECTOR]),
+            VECTOR,
+            {"env_wrapper": ["mine.Wrapper", FLATTEN]},
+            id="a Tuple with measurements stays normalised",
+        ),
+        pytest.param(spaces.MultiDiscrete([2, 3]), spaces.Discrete(2), {}, id="MultiDiscrete states are no table"),
+        pytest.param(VECTOR, spaces.Dict(a=VECTOR, b=WITHOUT_BOUND), {"norm_action": False}, id="one unbounded part"),
+    ],
+)
+def test_fitting_changes_only_what_the_spaces_need(observed, acted, expected):
+    from sb3_extra.zoo._config.defaults import fitted
+
+    entry = {"policy": "MlpPolicy", "norm_action": True, "env_wrapper": ["mine.Wrapper"]}
+    assert fitted("ppo_extra", entry, observed, acted) == expected
+
+
 def test_a_part_that_no_policy_reads_is_named(refusal, showing):
     flags = showing(spaces.Dict(place=VECTOR, mission=spaces.Text(5)))
     assert "observation['mission'] is a Text" in refusal(f"train --algo ppo_penalty {flags}")
