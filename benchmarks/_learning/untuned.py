@@ -81,7 +81,7 @@ CONTENDERS = {
     "sb3": Contender("ppo_extra", "sb3-defaults", {}),
     "sb3-normalized": Contender("ppo_extra", "sb3-defaults-normalized", {"normalize": "True"}),
 }
-_TITLES = {"sb3": "SB3's defaults", "sb3-normalized": "SB3's, with `VecNormalize`"}
+_TITLES = {"sb3": "PPO at SB3's defaults", "sb3-normalized": "The same under `VecNormalize`"}
 
 
 def runs(names: Iterable[str], envs: Iterable[str], seeds: Iterable[int]) -> list[Run]:
