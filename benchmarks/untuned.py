@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # Measure this checkout, whichever copy is installed.
 
 from benchmarks._learning import records, untuned  # noqa: E402
+from benchmarks._learning.cells import require_records  # noqa: E402
 from benchmarks._learning.records import UNTUNED, BenchmarkError  # noqa: E402
 from benchmarks._learning.runner import run_all  # noqa: E402
 from benchmarks._learning.tasks import OURS  # noqa: E402
@@ -61,8 +62,7 @@ def run_benchmark(args: argparse.Namespace) -> None:
 
 def write_report(args: argparse.Namespace) -> None:
     cells = untuned.current_cells(records.read_all(args.results))
-    if not any(cell.records for cell in cells):
-        raise BenchmarkError(f"{args.results} has no current records; make some with the run command")
+    require_records(cells, args.results)
     write_block(args.page, "untuned", untuned.summary(cells))
     write_block(args.page, "untuned-dm-control", untuned.by_task(cells, DM_CONTROL))
     write_block(args.page, "untuned-gymnasium", untuned.by_task(cells, GYMNASIUM))

@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean
 
-from .records import Record, is_current
+from .records import BenchmarkError, Record, is_current
 from .tasks import ENVS, OURS, PEERS
 
 
@@ -59,3 +60,9 @@ def reading_order(cell: Cell) -> tuple:
 
 def by_env(cells: list[Cell]) -> dict[str, list[Cell]]:
     return {env: [cell for cell in cells if cell.env == env] for env in dict.fromkeys(cell.env for cell in cells)}
+
+
+def require_records(cells: list[Cell], folder: Path) -> None:
+    """Refuse a report that would empty the page's tables."""
+    if not any(cell.records for cell in cells):
+        raise BenchmarkError(f"{folder} has no current records; make some with the run command")

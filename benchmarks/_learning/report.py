@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import evolution, objectives, plots, tables, untuned
-from .cells import Cell, gather, reading_order
+from .cells import Cell, gather, reading_order, require_records
 from .records import BenchmarkError, read_all
 from .tasks import ENVS, GROUPS, Group
 
@@ -32,8 +32,7 @@ def write_report(results: Path, docs: Path) -> None:
     if not end:
         raise BenchmarkError(f"{page} needs the lines {BEGIN} and {END}, in that order")
     cells = gather(read_all(results))
-    if not any(cell.records for cell in cells):
-        raise BenchmarkError(f"{results} has no current records; make some with the run command")
+    require_records(cells, results)
     for cell in cells:
         if cell.n_outdated:
             print(f"left out {cell.n_outdated} outdated runs: {cell.algo} {cell.label} {cell.env}", file=sys.stderr)
